@@ -1,0 +1,1 @@
+"""Geometry columns, their reference systems, predicates and joins."""

@@ -1,0 +1,47 @@
+"""Coordinate reference systems, held as PROJJSON text. x is longitude whatever the system's axis order."""
+
+from functools import lru_cache
+
+import pyproj
+
+from geodist.errors import GeodistError, explained
+
+Crs = str | None
+
+
+def parse_crs(value: object) -> Crs:
+    if value is None:
+        return None
+    with explained("Unknown CRS", pyproj.exceptions.CRSError):
+        return pyproj.CRS.from_user_input(value).to_json()
+
+
+@lru_cache(maxsize=64)
+def to_pyproj(crs: Crs) -> pyproj.CRS | None:
+    return None if crs is None else pyproj.CRS.from_json(crs)
+
+
+@lru_cache(maxsize=256)
+def same_crs(a: Crs, b: Crs) -> bool:
+    if a == b:
+        return True
+    first, second = to_pyproj(a), to_pyproj(b)
+    return first is not None and second is not None and first.equals(second, ignore_axis_order=True)
+
+
+def crs_name(crs: Crs) -> str:
+    system = to_pyproj(crs)
+    if system is None:
+        return "no CRS"
+    authority = system.to_authority()
+    return ":".join(authority) if authority else system.name
+
+
+def require_same_crs(a: Crs, b: Crs, first: str, second: str) -> None:
+    if same_crs(a, b):
+        return
+    if a is None or b is None:
+        fix = f"Declare the missing one with crs={crs_name(a or b)!r} when you load it."
+    else:
+        fix = f"Reproject {second} first, as in geopandas' frame.to_crs({crs_name(a)!r})."
+    raise GeodistError(f"CRS mismatch: {first} has {crs_name(a)} and {second} has {crs_name(b)}. {fix}")

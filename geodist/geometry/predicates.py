@@ -1,0 +1,111 @@
+"""The topological predicates: how each is read from the kernel's facts, and how GEOS decides the rest."""
+
+from functools import cache
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from geodist.errors import unknown
+from geodist.geometry.wkb import Objects
+from geodist.kernels.join import KINDS, NO, UNSURE, Test
+from geodist.kernels.relate import A_IN, A_ON, A_OUT, B_IN, B_ON, B_OUT, CROSSED, DOUBT, MEETS, RELATIONS, TOUCHED
+from geodist.kernels.shapes import AREAS, LINES, POINTS
+
+Mask = NDArray[np.bool_]
+
+PREDICATES = (
+    "intersects",
+    "within",
+    "contains",
+    "covers",
+    "covered_by",
+    "crosses",
+    "touches",
+    "overlaps",
+    "contains_properly",
+    "equals",
+)
+_CONTAINERS = {"contains": "within", "covers": "covered_by", "contains_properly": "within_properly"}
+_CONVERSES = _CONTAINERS | {inner: outer for outer, inner in _CONTAINERS.items()}
+_WORTH_PREPARING = 64  # vertices
+
+
+def check_predicate(predicate: str) -> None:
+    if predicate not in PREDICATES:
+        raise unknown("predicate", predicate, PREDICATES)
+
+
+def converse(predicate: str) -> str:
+    return _CONVERSES.get(predicate, predicate)
+
+
+@cache
+def kernel_test(predicate: str) -> Test:
+    """The verdict on `a predicate b` for each pair of kinds and each set of facts."""
+    verdicts = np.full((KINDS, KINDS, RELATIONS), UNSURE, np.uint8)
+    a, b, facts = np.ogrid[: AREAS + 1, : AREAS + 1, :RELATIONS]
+
+    def has(any_of: int) -> Mask:
+        return np.asarray(facts & any_of != 0)
+
+    regular = verdicts[: AREAS + 1, : AREAS + 1]
+    if predicate == "intersects":
+        regular[:] = np.where(has(DOUBT) & ~has(MEETS), UNSURE, has(MEETS))
+        return Test(verdicts.ravel(), MEETS)
+
+    # An area's ring inside the other row puts both the area and its outside there.
+    interiors_meet = has(A_IN | B_IN | CROSSED)
+    a_leaves = has(A_OUT | CROSSED) | (a > b) | (has(B_IN) & (b == AREAS) & (a == AREAS))
+    b_leaves = has(B_OUT | CROSSED) | (b > a) | (has(A_IN) & (a == AREAS) & (b == AREAS))
+    lines = (a == LINES) & (b == LINES)
+    holds = {
+        "within": interiors_meet & ~a_leaves,
+        "contains": interiors_meet & ~b_leaves,
+        "covered_by": has(MEETS) & ~a_leaves,
+        "covers": has(MEETS) & ~b_leaves,
+        "within_properly": interiors_meet & ~a_leaves & ~has(A_ON),
+        "contains_properly": interiors_meet & ~b_leaves & ~has(B_ON),
+        "equals": interiors_meet & ~a_leaves & ~b_leaves,
+        "touches": has(MEETS) & ~interiors_meet,
+        "crosses": interiors_meet & (lines | ((a < b) & a_leaves) | ((b < a) & b_leaves)),
+        "overlaps": interiors_meet & (a == b) & ~lines & a_leaves & b_leaves,
+    }[predicate]
+    point_on_line = has(A_ON | B_ON) & (a + b == POINTS + LINES)
+    regular[:] = np.where(has(DOUBT | TOUCHED) | (has(CROSSED) & ~lines) | point_on_line, UNSURE, holds)
+
+    refuting = (A_OUT if predicate in (*_CONTAINERS.values(), "equals") else 0) | (
+        B_OUT if predicate in (*_CONTAINERS, "equals") else 0
+    )
+    regular[..., has(refuting).ravel()] = NO
+    return Test(verdicts.ravel(), refuting | DOUBT | TOUCHED)
+
+
+def decide(predicate: str, left: Objects, left_rows: NDArray[np.intp], right: Objects, rows: NDArray[np.intp]) -> Mask:
+    """GEOS's verdict on `left[left_rows] predicate right[rows]`. The objects must not be shared between threads."""
+    if predicate in ("within", "covered_by"):
+        return decide(converse(predicate), right, rows, left, left_rows)
+    verdicts = np.empty(len(rows), np.bool_)
+    # Preparing can change the answer for an invalid geometry. The choice looks at nothing but the pair itself,
+    # so that the answer cannot depend on which other pairs share its batch.
+    prepared = shapely.get_num_coordinates(left)[left_rows] >= _WORTH_PREPARING
+    prepared &= shapely.get_num_coordinates(right)[rows] > 1
+    prepared &= ~_is_collection(left)[left_rows] & ~_is_collection(right)[rows]
+    prepared &= _valid_among(left, left_rows[prepared])[left_rows]
+    prepared &= _valid_among(right, rows[prepared])[rows]
+    test = getattr(shapely, predicate)
+    verdicts[~prepared] = test(left[left_rows[~prepared]], right[rows[~prepared]])
+    shapely.prepare(left[left_rows[prepared]])
+    verdicts[prepared] = test(left[left_rows[prepared]], right[rows[prepared]])
+    return verdicts
+
+
+def _is_collection(geometries: Objects) -> Mask:
+    return np.asarray(shapely.get_type_id(geometries) == shapely.GeometryType.GEOMETRYCOLLECTION)
+
+
+def _valid_among(geometries: Objects, rows: NDArray[np.intp]) -> Mask:
+    valid = np.zeros(len(geometries), np.bool_)
+    valid[rows] = True
+    valid[valid] = shapely.is_valid(geometries[valid])
+    return valid

@@ -1,0 +1,41 @@
+"""Columns of bounding boxes. A null or empty geometry has a NaN box, which overlaps nothing."""
+
+from typing import NamedTuple
+
+from geodist.kernels.jit import Box, Floats, inline
+
+INFINITY = float("inf")
+NO_BOX = (INFINITY, INFINITY, -INFINITY, -INFINITY)
+
+
+class Boxes(NamedTuple):
+    xmin: Floats
+    ymin: Floats
+    xmax: Floats
+    ymax: Floats
+
+
+@inline
+def box_at(boxes: Boxes, row: int) -> Box:
+    return boxes.xmin[row], boxes.ymin[row], boxes.xmax[row], boxes.ymax[row]
+
+
+@inline
+def overlap(a: Box, b: Box) -> bool:
+    return (a[0] <= b[2]) & (b[0] <= a[2]) & (a[1] <= b[3]) & (b[1] <= a[3])
+
+
+@inline
+def encloses(outer: Box, inner: Box) -> bool:
+    return (outer[0] <= inner[0]) & (inner[2] <= outer[2]) & (outer[1] <= inner[1]) & (inner[3] <= outer[3])
+
+
+@inline
+def grown(box: Box, other: Box) -> Box:
+    """The box around both. NaNs in `other` are passed over."""
+    return (
+        other[0] if other[0] < box[0] else box[0],
+        other[1] if other[1] < box[1] else box[1],
+        other[2] if other[2] > box[2] else box[2],
+        other[3] if other[3] > box[3] else box[3],
+    )

@@ -1,0 +1,67 @@
+"""Raw memory access for kernels."""
+
+from typing import TYPE_CHECKING, Any, SupportsInt, TypeVar
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from geodist.kernels.jit import Flags
+
+T = TypeVar("T")
+
+
+def _pointer_type(held: Any) -> Any:
+    if isinstance(held, types.Array) and not numba.config.BOUNDSCHECK:
+        return types.CPointer(held.dtype)
+    if isinstance(held, types.BaseNamedTuple):
+        return types.BaseTuple.from_types([_pointer_type(member) for member in held], held.instance_class)
+    return held
+
+
+def _pointer_value(context: Any, builder: Any, held: Any, value: Any) -> Any:
+    wanted = _pointer_type(held)
+    if wanted == held:
+        return value
+    if isinstance(held, types.Array):
+        return context.make_array(held)(context, builder, value).data
+    members = [_pointer_value(context, builder, kind, builder.extract_value(value, i)) for i, kind in enumerate(held)]
+    return context.make_tuple(builder, wanted, members)
+
+
+def _unchecked(_: Any, held: Any) -> Any:
+    return _pointer_type(held)(held), lambda context, builder, _, args: _pointer_value(context, builder, held, args[0])
+
+
+def _reader(result: Any) -> Any:
+    """An unaligned load of one `result` from a byte array, in either byte order."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, args[0]).data
+        word = ir.IntType(result.bitwidth)
+        bits = builder.load(builder.bitcast(builder.gep(data, [args[1]]), word.as_pointer()), align=1)
+        return builder.bitcast(builder.select(args[2], builder.bswap(bits), bits), context.get_value_type(result))
+
+    def read(_: Any, data: Any, position: Any, swapped: Any) -> Any:
+        return result(data, types.int64, types.boolean), generate
+
+    return intrinsic(read)
+
+
+if TYPE_CHECKING:
+
+    def wide(number: SupportsInt) -> int: ...
+    def unchecked(held: T) -> T: ...
+    def read_uint32(data: Flags, position: int, swapped: bool) -> int: ...
+    def read_float64(data: Flags, position: int, swapped: bool) -> float: ...
+
+else:
+    # An int64 from a narrower integer or a constant, each of which would compile the functions it reaches once more.
+    wide = np.int64
+    # Turns the arrays in a (nested) named tuple into bare pointers. One is a word where an array is seven, and its
+    # indexing has no test for negative indexes. With NUMBA_BOUNDSCHECK=1 the arrays stay, so that they are checked.
+    unchecked = intrinsic(_unchecked)
+    read_uint32 = _reader(types.uint32)
+    read_float64 = _reader(types.float64)

@@ -1,0 +1,146 @@
+"""Facts about how two rows lie to each other, from which every predicate is read."""
+
+from geodist.kernels.boxes import NO_BOX, box_at, encloses, grown, overlap
+from geodist.kernels.jit import Box, inline, routine
+from geodist.kernels.locate import INSIDE, ON_EDGE, OUTSIDE, locate, next_path
+from geodist.kernels.memory import wide
+from geodist.kernels.orientation import COLLINEAR, UNCLEAR, side
+from geodist.kernels.shapes import AREAS, IRREGULAR, POINTS, Shapes, span
+from geodist.kernels.tree import FANOUT, next_near, node_stop
+
+# Some point of a is outside b, in b's interior, or (for points alone) on an edge of b. Then the same for b.
+A_OUT, A_IN, A_ON = 1, 2, 4
+B_SHIFT = 3
+B_OUT, B_IN, B_ON = A_OUT << B_SHIFT, A_IN << B_SHIFT, A_ON << B_SHIFT
+CROSSED = 64  # Two edges cross, clear of their ends.
+TOUCHED = 128  # Two edges meet in some other way.
+DOUBT = 256  # Some test was too close to call.
+RELATIONS = 512
+
+MEETS = A_IN | A_ON | B_IN | B_ON | CROSSED | TOUCHED
+
+
+@inline
+def _edge_contact(a: Box, b: Box) -> int:
+    """Each edge is x, y, x, y of its ends. Their boxes overlap."""
+    if a[:2] == b[:2] or a[:2] == b[2:] or a[2:] == b[:2] or a[2:] == b[2:]:
+        return wide(TOUCHED)
+    b0, b1 = side(a[0], a[1], a[2], a[3], b[0], b[1]), side(a[0], a[1], a[2], a[3], b[2], b[3])
+    if b0 * b1 == 1:
+        return wide(0)
+    a0, a1 = side(b[0], b[1], b[2], b[3], a[0], a[1]), side(b[0], b[1], b[2], b[3], a[2], a[3])
+    if a0 * a1 == 1:
+        return wide(0)
+    if max(a0, a1, b0, b1) == UNCLEAR:
+        return wide(DOUBT)
+    return wide(TOUCHED if a0 * a1 * b0 * b1 == COLLINEAR else CROSSED)
+
+
+@inline
+def _edge(shapes: Shapes, edge: int) -> tuple[Box, Box]:
+    """An edge's ends and its box."""
+    x, y = shapes.paths.x, shapes.paths.y
+    ax, ay, bx, by = x[edge], y[edge], x[edge + 1], y[edge + 1]
+    return (ax, ay, bx, by), (min(ax, bx), min(ay, by), max(ax, bx), max(ay, by))
+
+
+@inline
+def _next_run(shapes: Shapes, edge: int, stop: int, box: Box) -> tuple[int, int]:
+    """The next few edges that may meet the box. The run is empty at the end."""
+    if stop - edge <= FANOUT:
+        return edge, stop
+    edge = next_near(shapes.edge_tree, edge, stop, box)
+    return edge, min(node_stop(wide(0), edge), stop)
+
+
+@routine
+def _run_contact(a: Shapes, run: tuple[int, int], run_box: Box, b: Shapes, row: int, enough: int) -> int:
+    """How a run of a's edges meets the edges of a row of b."""
+    found = wide(0)
+    path, path_stop = span(b.paths.row_starts, row)
+    while path < path_stop:
+        after, vertex_stop = span(b.paths.starts, path)
+        while after < vertex_stop - 1:
+            first, after = _next_run(b, after, vertex_stop - 1, run_box)
+            for j in range(first, after):
+                theirs, their_box = _edge(b, j)
+                if overlap(their_box, run_box) and theirs[:2] != theirs[2:]:
+                    for i in range(run[0], run[1]):
+                        ours, our_box = _edge(a, i)
+                        if overlap(our_box, their_box) and ours[:2] != ours[2:]:
+                            found |= _edge_contact(ours, theirs)
+                    if found & enough:
+                        return found
+        path = next_path(b, path + 1, path_stop, run_box)
+    return found
+
+
+@inline
+def _contact(a: Shapes, row_a: int, b: Shapes, row_b: int, enough: int) -> int:
+    found = wide(0)
+    box_b = box_at(b.boxes, row_b)
+    path, path_stop = span(a.paths.row_starts, row_a)
+    while path < path_stop:
+        after, vertex_stop = span(a.paths.starts, path)
+        while after < vertex_stop - 1:
+            first, after = _next_run(a, after, vertex_stop - 1, box_b)
+            run_box = NO_BOX
+            for i in range(first, after):
+                run_box = grown(run_box, _edge(a, i)[1])
+            if overlap(run_box, box_b):
+                found |= _run_contact(a, (first, after), run_box, b, row_b, enough)
+                if found & enough:
+                    return found
+        path = next_path(a, path + 1, path_stop, box_b)
+    return found
+
+
+@inline
+def _fact(place: int, is_point: bool, shift: int) -> int:
+    if place == ON_EDGE:
+        return A_ON << shift if is_point else TOUCHED
+    return A_OUT << shift if place == OUTSIDE else A_IN << shift if place == INSIDE else DOUBT
+
+
+@routine
+def _place_paths(a: Shapes, row_a: int, b: Shapes, row_b: int, shift: int, enough: int) -> int:
+    """Where the first vertex of each of a's paths lies. A path that meets no edge of b lies all in one place."""
+    found = wide(0)
+    box_b = box_at(b.boxes, row_b)
+    path, stop = span(a.paths.row_starts, row_a)
+    # Paths that are skipped lie outside b's box, which the caller has noted.
+    while not found & enough and path < stop:
+        x, y = a.paths.x[a.paths.starts[path]], a.paths.y[a.paths.starts[path]]
+        place = locate(b, row_b, (x, y, x, y)) if overlap((x, y, x, y), box_b) else OUTSIDE
+        found |= _fact(place, a.kinds[row_a] == POINTS, shift)
+        path = next_path(a, path + 1, stop, box_b)
+    return found
+
+
+@inline
+def relate(a: Shapes, row_a: int, b: Shapes, row_b: int, enough: int) -> int:
+    """The facts about two rows whose boxes overlap. The search ends at any fact in `enough`.
+
+    It is fastest when b is the larger.
+    """
+    kind_a, kind_b = a.kinds[row_a], b.kinds[row_b]
+    if max(kind_a, kind_b) == IRREGULAR:
+        return wide(DOUBT)
+    box_a, box_b = box_at(a.boxes, row_a), box_at(b.boxes, row_b)
+    found = (0 if encloses(box_b, box_a) else A_OUT) | (0 if encloses(box_a, box_b) else B_OUT)
+    if found & enough:
+        return found
+
+    place = locate(b, row_b, box_a)
+    if place <= ON_EDGE:
+        # Two equal points, or equal sets of them, leave nothing of b outside.
+        return found | _fact(place, kind_a == POINTS, wide(0)) | (0 if kind_b == POINTS else B_OUT)
+
+    if kind_a == POINTS or kind_b == AREAS:
+        found |= _place_paths(a, row_a, b, row_b, wide(0), enough)
+    if not found & enough and (kind_b == POINTS or kind_a == AREAS):
+        found |= _place_paths(b, row_b, a, row_a, wide(B_SHIFT), enough)
+    if not found & enough and min(kind_a, kind_b) != POINTS:
+        # With an area, a crossing leaves nothing more to learn: all but `intersects` then go to GEOS.
+        found |= _contact(a, row_a, b, row_b, enough | (CROSSED if max(kind_a, kind_b) == AREAS else 0))
+    return found

@@ -1,0 +1,69 @@
+"""A geometry column as flat arrays: rows hold paths, and paths hold vertices.
+
+A path is one point, one line string or one ring. Only x and y are kept.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from geodist.kernels.boxes import Boxes
+from geodist.kernels.jit import Flags, Floats, Ints, inline
+from geodist.kernels.memory import wide
+from geodist.kernels.tree import FANOUT, Tree, build_tree
+
+# A row's kind. The first three are its dimension.
+POINTS, LINES, AREAS = 0, 1, 2
+IRREGULAR = 3  # Left to GEOS: collections, empty members, paths of no length, holes that leave their shell's box.
+EMPTY = 4  # Null or empty.
+
+
+class Paths(NamedTuple):
+    row_starts: Ints  # each row's first path, and one past the last
+    starts: Ints  # each path's first vertex, and one past the last
+    is_hole: Flags
+    x: Floats
+    y: Floats
+
+
+class Shapes(NamedTuple):
+    kinds: Flags
+    boxes: Boxes
+    paths: Paths
+    row_tree: Tree
+    path_tree: Tree
+    edge_tree: Tree  # Edge i runs from vertex i to vertex i + 1.
+
+
+def index_shapes(kinds: Flags, boxes: Boxes, paths: Paths) -> Shapes:
+    vertices = Boxes(paths.x, paths.y, paths.x, paths.y)
+    if len(paths.x) == len(kinds) and (kinds == POINTS).all():
+        # Rows, paths and vertices are the same items, so they share their arrays.
+        tree = build_tree(vertices, *_leaves(len(kinds)))
+        return Shapes(kinds, vertices, paths._replace(starts=paths.row_starts), tree, tree, tree)
+    first_paths, path_stops = _leaves(len(paths.is_hole))
+    first_edges, edge_stops = _leaves(len(paths.x))
+    edge_stops[:-1] += 1
+    return Shapes(
+        kinds,
+        boxes,
+        paths,
+        build_tree(boxes, *_leaves(len(kinds))),
+        build_tree(vertices, paths.starts[first_paths], paths.starts[path_stops]),
+        build_tree(vertices, first_edges, edge_stops),
+    )
+
+
+def size_in_bytes(shapes: Shapes) -> int:
+    arrays = [shapes.kinds, *(array for group in shapes[1:] for array in group)]
+    return sum({id(array): array.nbytes for array in arrays}.values())
+
+
+def _leaves(items: int) -> tuple[Ints, Ints]:
+    starts = np.arange(0, max(items, 1), FANOUT, dtype=np.int32)
+    return starts, np.minimum(starts + FANOUT, items)
+
+
+@inline
+def span(starts: Ints, item: int) -> tuple[int, int]:
+    return wide(starts[item]), wide(starts[item + 1])

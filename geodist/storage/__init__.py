@@ -1,0 +1,1 @@
+"""Slot files, the manifest, commits and the cache."""

@@ -1,0 +1,100 @@
+"""The immutable GeoParquet files that hold a slot's rows."""
+
+import json
+import os
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from geodist.errors import GeodistError, explained
+from geodist.geometry.extents import Extent, extent_of
+from geodist.geometry.schema import Column, Schema
+from geodist.kernels.wkb import Survey
+
+_TYPE_NAMES = ("Point", "LineString", "Polygon", "MultiPoint", "MultiLineString", "MultiPolygon", "GeometryCollection")
+_GEOMETRY_TYPES = {
+    flavour + code: name + suffix
+    for flavour, suffix in ((0, ""), (1000, " Z"))
+    for code, name in enumerate(_TYPE_NAMES, start=1)
+}
+
+
+@dataclass(frozen=True)
+class SlotFile:
+    path: str  # Relative to the database folder.
+    slot: int
+    copies: bool
+    rows: int
+    extent: Extent
+    memory_bytes: int
+    file_bytes: int
+    crc32: int
+
+
+def encode(table: pa.Table, schema: Schema, surveys: dict[str, Survey]) -> pa.Buffer:
+    if surveys:
+        columns = {name: _describe(schema[name], found) for name, found in surveys.items()}
+        geo = {"version": "1.1.0", "primary_column": schema.geometry or next(iter(columns)), "columns": columns}
+        table = table.replace_schema_metadata({"geo": json.dumps(geo)})
+    attributes = [name for name in schema.names if name not in surveys]
+    sink = pa.BufferOutputStream()
+    with explained("A column cannot be stored as Parquet", pa.ArrowException):
+        pq.write_table(
+            table,
+            sink,
+            compression=dict.fromkeys(attributes, "snappy") | dict.fromkeys(surveys, "none"),
+            use_dictionary=attributes,
+            dictionary_pagesize_limit=64 << 10,
+            write_statistics=attributes,
+            write_page_checksum=True,
+        )
+    return sink.getvalue()
+
+
+def checksum(content: pa.Buffer) -> int:
+    return zlib.crc32(content)
+
+
+def write_synced(path: Path, content: pa.Buffer | bytes) -> None:
+    with path.open("xb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def check_size(path: str, file: SlotFile) -> None:
+    with explained(f"The slot file {path} is missing or unreadable", OSError):
+        size = os.stat(path).st_size  # noqa: PTH116 - Runs for each file in each query, and Path costs more than stat.
+    if size != file.file_bytes:
+        raise GeodistError(f"The slot file {path} is truncated or corrupt: {size:,} bytes, not {file.file_bytes:,}.")
+
+
+def read_column(path: str, file: SlotFile, column: Column) -> pa.Array:
+    with (
+        explained(f"The slot file {path} is corrupt or unreadable", OSError, KeyError, ValueError, pa.ArrowException),
+        pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as parquet,
+    ):
+        batches = parquet.iter_batches(file.rows + 1, columns=[column.name], use_threads=False)
+        chunks = [batch.column(column.name) for batch in batches]
+        values = chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
+        if len(values) != file.rows:
+            raise ValueError(f"it has {len(values):,} rows, not {file.rows:,}")
+        # Parquet has no type for some of Arrow's, such as timestamps in seconds.
+        return values if values.type == column.type else values.cast(column.type)
+
+
+def _describe(column: Column, found: Survey) -> dict[str, Any]:
+    codes = np.flatnonzero(np.bincount(found.type_codes)[1:]) + 1
+    types = [_GEOMETRY_TYPES.get(code) for code in codes.tolist()]
+    extent = extent_of(found.boxes)
+    return {
+        "encoding": "WKB",
+        "geometry_types": types if all(types) else [],  # GeoParquet 1.1 has no names for types with M values.
+        "crs": None if column.crs is None else json.loads(column.crs),
+        **({"bbox": extent} if extent else {}),
+    }
