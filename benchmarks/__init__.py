@@ -1,0 +1,1 @@
+"""Time geodist beside its peers: `python -m benchmarks --help`."""

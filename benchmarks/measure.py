@@ -1,0 +1,63 @@
+"""Measure one engine in this process, and print a line of JSON for each workload."""
+
+import json
+import sys
+import time
+from contextlib import ExitStack, suppress
+from importlib.metadata import version
+from pathlib import Path
+from pkgutil import resolve_name
+
+from benchmarks.engines.base import Engine, Run, Unsupported
+from benchmarks.engines.registry import ENGINES
+from benchmarks.layout import Layout
+from benchmarks.workloads import WORKLOADS, Mode, Workload
+
+WARM_RUNS = 3
+PATIENCE_SECONDS = 15  # a slow query is not repeated once its runs have taken this long
+
+
+def timed(run: Run) -> tuple[int, float]:
+    start = time.perf_counter()
+    answer = run()
+    return answer, time.perf_counter() - start
+
+
+def best_warm(run: Run) -> tuple[int, float]:
+    answer, warm_up = timed(run)
+    times: list[float] = []
+    while not times or (len(times) < WARM_RUNS and warm_up + sum(times) < PATIENCE_SECONDS):
+        again, seconds = timed(run)
+        if again != answer:
+            raise RuntimeError(f"the answer changed from {answer} to {again}")
+        times.append(seconds)
+    return answer, min(times)
+
+
+def measure(engine: Engine, workload: Workload, launched: float) -> tuple[int, float]:
+    """The answer, and the cost in seconds or bytes."""
+    match workload.mode:
+        case Mode.WARM:
+            return best_warm(engine.resident(workload.query))
+        case Mode.COLD:
+            return engine.stored(workload.query)(), time.time() - launched
+        case Mode.MEMORY:
+            return engine.stored(workload.query)(), engine.peak_bytes()
+        case Mode.LOAD:
+            return timed(engine.load(engine.layout.shapefile(workload.query.table)))
+
+
+def main(name: str, root: str, launched: str, *workloads: str) -> None:
+    spec = ENGINES[name]
+    with ExitStack() as cleanup:
+        engine = resolve_name(f"benchmarks.engines.{spec.target}")(Layout(Path(root)), cleanup)
+        for key in workloads:
+            with suppress(Unsupported):
+                answer, cost = measure(engine, WORKLOADS[key], float(launched))
+                versions = {package: version(package) for package in spec.packages}
+                result = {"engine": name, "workload": key, "answer": int(answer), "cost": cost, "versions": versions}
+                print(json.dumps(result), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

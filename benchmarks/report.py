@@ -1,0 +1,94 @@
+"""Check the answers and lay the results out as Markdown."""
+
+import math
+import os
+import platform
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from benchmarks.engines.base import CORES
+from benchmarks.engines.registry import ENGINES
+from benchmarks.measure import PATIENCE_SECONDS, WARM_RUNS
+from benchmarks.runner import Result
+from benchmarks.workloads import WORKLOADS, Mode
+
+LEGEND = f"""\
+Seconds, unless a unit is given. The best peer is in bold, and "3.00x" means three times as fast as it, or as small.
+Warm times are the best of {WARM_RUNS} runs after a warm-up, or of fewer once they have taken {PATIENCE_SECONDS} s.
+A cold time runs from the start of the process, so it includes imports and starting any cluster.
+To load, geodist partitions and commits the file; the peers only read it.
+A cluster's memory is the sum of its processes' peaks. A dash is a workload that the engine does not run."""
+
+
+@dataclass(frozen=True)
+class Row:
+    """One workload's results, by engine."""
+
+    workload: str
+    results: dict[str, Result]
+
+    @property
+    def answered(self) -> list[Result]:
+        return [result for result in self.results.values() if result.answer is not None]
+
+    @property
+    def reference(self) -> Result | None:
+        """The result whose answer counts as right: from GEOS, else from another peer."""
+        return max(self.answered, key=lambda r: (ENGINES[r.engine].is_geos, ENGINES[r.engine].is_peer), default=None)
+
+    @property
+    def best_peer(self) -> Result | None:
+        return min((r for r in self.answered if ENGINES[r.engine].is_peer), key=lambda r: r.cost, default=None)
+
+    def problems(self) -> Iterator[tuple[str, bool]]:
+        """Each crash or mismatch, and whether it fails the run. Peers may differ at edges and on invalid shapes."""
+        title, reference = WORKLOADS[self.workload].title, self.reference
+        for engine, result in self.results.items():
+            is_ours = not ENGINES[engine].is_peer
+            if result.answer is None:
+                yield f"**FAILED**: {engine} stopped before it finished {title}", True
+            elif result.answer != reference.answer:
+                answers = f"{engine} gives {result.answer:,} and {reference.engine} {reference.answer:,}"
+                yield f"**MISMATCH** in {title}: {answers}", is_ours
+
+    def cells(self, engines: list[str]) -> list[str]:
+        answer = f"{self.reference.answer:,}" if self.reference else "-"
+        return [WORKLOADS[self.workload].title, answer, *(self._cell(self.results.get(name)) for name in engines)]
+
+    def _cell(self, result: Result | None) -> str:
+        if result is None:
+            return "-"
+        if result.answer is None:
+            return "FAILED"
+        is_memory = WORKLOADS[self.workload].mode is Mode.MEMORY
+        text = f"{result.cost / 1e6:,.0f} MB" if is_memory else _figure(result.cost)
+        if result is self.best_peer:
+            text = f"**{text}**"
+        elif self.best_peer and not ENGINES[result.engine].is_peer:
+            text += f" ({_figure(self.best_peer.cost / result.cost)}x)"
+        return text if result.answer == self.reference.answer else f"{text} MISMATCH"
+
+
+def tabulate(results: list[Result], workloads: list[str]) -> list[Row]:
+    return [Row(key, {result.engine: result for result in results if result.workload == key}) for key in workloads]
+
+
+def markdown(rows: list[Row], engines: list[str], data: str) -> str:
+    header = ["workload", "answer", *engines]
+    lines = [header, ["---", *["--:"] * (len(header) - 1)], *(row.cells(engines) for row in rows)]
+    table = "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    versions = {f"{name} {number}" for row in rows for r in row.answered for name, number in r.versions.items()}
+    setting = f"- Data: {data}\n- Machine: {_machine()}\n- Versions: {', '.join(sorted(versions))}"
+    problems = [message for row in rows for message, _ in row.problems()]
+    return "\n\n".join([table, LEGEND, setting, *(problems or ["No answers differ."])])
+
+
+def _figure(value: float) -> str:
+    """Three significant digits, never with an exponent."""
+    return f"{value:.{max(0, 2 - math.floor(math.log10(value)))}f}"
+
+
+def _machine() -> str:
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
+    system = f"{platform.system()}, Python {platform.python_version()}"
+    return f"{CORES} {platform.machine()} cores, {memory:.0f} GiB, {system}"
