@@ -1,0 +1,1 @@
+"""Readers of the files and frames that users bring, and the frames that they get back."""

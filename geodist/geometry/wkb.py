@@ -32,9 +32,9 @@ def survey(column: pa.Array) -> wkb.Survey:
     return wkb.survey(*_buffers(column))
 
 
-def to_shapes(column: pa.Array) -> Shapes:
+def to_shapes(column: pa.Array, origin: str) -> Shapes:
     found, paths = wkb.decode(*_buffers(column))
-    _refuse(found.faults, wkb.SOUND, lambda row: f"stored row {row}")
+    _refuse(found.faults, wkb.SOUND, lambda row: f"row {row} of {origin}")
     return index_shapes(found.kinds, found.boxes, paths)
 
 
@@ -64,6 +64,11 @@ def from_objects(geometries: Objects) -> pa.Array:
 def from_bytes(geometry: bytes) -> pa.Array:
     """A column of one row."""
     return pa.Array.from_buffers(WKB, 1, [None, pa.py_buffer(np.array([0, len(geometry)])), pa.py_buffer(geometry)])
+
+
+def single(values: pa.ChunkedArray) -> pa.Array:
+    """One array, as kernels need it. `combine_chunks` would copy even a lone chunk."""
+    return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
 
 
 def byte_offsets(column: pa.Array) -> Longs:

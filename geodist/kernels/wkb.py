@@ -45,8 +45,10 @@ def _decode(data: ArrowBytes, offsets: ArrowOffsets, present: Flags, keep_paths:
     paths = Paths(row_starts, starts, np.empty(most, np.uint8), np.empty(most), np.empty(most))
     path_count, vertex_count = _read(data, offsets, present, found, paths, keep_paths, np.empty(2 * MAX_NESTING, int))
     if keep_paths:
-        for array, size in zip(paths[1:], (path_count + 1, path_count, vertex_count, vertex_count), strict=True):
-            array.resize(size, refcheck=False)
+        paths.starts.resize(path_count + 1, refcheck=False)
+        paths.is_hole.resize(path_count, refcheck=False)
+        paths.x.resize(vertex_count, refcheck=False)
+        paths.y.resize(vertex_count, refcheck=False)
     return found, paths
 
 

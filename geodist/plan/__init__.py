@@ -1,0 +1,1 @@
+"""Plans: what a query asks, and how its work is spread over slots."""

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from geodist.errors import GeodistError, explained
 from geodist.geometry.extents import Extent, extent_of
 from geodist.geometry.schema import Column, Schema
+from geodist.geometry.wkb import single, survey
 from geodist.kernels.wkb import Survey
 
 _TYPE_NAMES = ("Point", "LineString", "Polygon", "MultiPoint", "MultiLineString", "MultiPolygon", "GeometryCollection")
@@ -36,7 +37,8 @@ class SlotFile:
     crc32: int
 
 
-def encode(table: pa.Table, schema: Schema, surveys: dict[str, Survey]) -> pa.Buffer:
+def encode(table: pa.Table, schema: Schema) -> pa.Buffer:
+    surveys = {column.name: survey(single(table[column.name])) for column in schema.columns if column.is_geometry}
     if surveys:
         columns = {name: _describe(schema[name], found) for name, found in surveys.items()}
         geo = {"version": "1.1.0", "primary_column": schema.geometry or next(iter(columns)), "columns": columns}
