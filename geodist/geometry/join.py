@@ -8,8 +8,8 @@ import pyarrow as pa
 import shapely
 
 from geodist.errors import explained
-from geodist.geometry.predicates import converse, decide, kernel_test
-from geodist.geometry.wkb import Objects, to_objects
+from geodist.geometry.predicates import Repeated, converse, decide, kernel_test
+from geodist.geometry.wkb import to_objects
 from geodist.kernels.jit import Flags, Ints
 from geodist.kernels.join import Pairs, Side, find_pairs
 from geodist.kernels.shapes import Shapes
@@ -55,9 +55,7 @@ def matching_pairs(
             unsure = np.flatnonzero(~keep)
             build_rows[unsure] = ~build_rows[unsure]
             with explained(f"GEOS could not decide {predicate!r} for a pair of rows", shapely.errors.GEOSException):
-                keep[unsure] = decide(
-                    predicate, *_objects(left, left_rows[unsure]), *_objects(right, right_rows[unsure])
-                )
+                keep[unsure] = decide(predicate, _objects(left, left_rows[unsure]), _objects(right, right_rows[unsure]))
             left_rows, right_rows = left_rows[keep], right_rows[keep]
         if len(left_rows):
             yield left_rows, right_rows
@@ -67,6 +65,6 @@ def _only_points(shapes: Shapes) -> bool:
     return shapes.boxes.xmin is shapes.boxes.xmax
 
 
-def _objects(side: JoinInput, rows: Ints) -> tuple[Objects, np.typing.NDArray[np.intp]]:
+def _objects(side: JoinInput, rows: Ints) -> Repeated:
     distinct, positions = np.unique(rows, return_inverse=True)
-    return to_objects(side.wkb().take(distinct)), positions
+    return Repeated(to_objects(side.wkb().take(distinct)), positions)

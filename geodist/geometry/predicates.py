@@ -1,6 +1,8 @@
 """The topological predicates: how each is read from the kernel's facts, and how GEOS decides the rest."""
 
+from collections.abc import Callable
 from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
@@ -29,6 +31,23 @@ PREDICATES = (
 _CONTAINERS = {"contains": "within", "covers": "covered_by", "contains_properly": "within_properly"}
 _CONVERSES = _CONTAINERS | {inner: outer for outer, inner in _CONTAINERS.items()}
 _WORTH_PREPARING = 64  # vertices
+
+
+class Repeated(NamedTuple):
+    """One side of some pairs: each distinct geometry once, and which of them each pair has."""
+
+    distinct: Objects
+    positions: NDArray[np.intp]
+
+    def at(self, pairs: Mask) -> Objects:
+        return self.distinct[self.positions[pairs]]
+
+    def subset(self, pairs: Mask) -> "Repeated":
+        used, positions = np.unique(self.positions[pairs], return_inverse=True)
+        return Repeated(self.distinct[used], positions)
+
+    def each(self, function: Callable[[Objects], NDArray[Any]]) -> NDArray[Any]:
+        return function(self.distinct)[self.positions]
 
 
 def check_predicate(predicate: str) -> None:
@@ -81,31 +100,24 @@ def kernel_test(predicate: str) -> Test:
     return Test(verdicts.ravel(), refuting | DOUBT | TOUCHED)
 
 
-def decide(predicate: str, left: Objects, left_rows: NDArray[np.intp], right: Objects, rows: NDArray[np.intp]) -> Mask:
-    """GEOS's verdict on `left[left_rows] predicate right[rows]`. The objects must not be shared between threads."""
-    if predicate in ("within", "covered_by"):
-        return decide(converse(predicate), right, rows, left, left_rows)
-    verdicts = np.empty(len(rows), np.bool_)
-    # Preparing can change the answer for an invalid geometry. The choice looks at nothing but the pair itself,
-    # so that the answer cannot depend on which other pairs share its batch.
-    prepared = shapely.get_num_coordinates(left)[left_rows] >= _WORTH_PREPARING
-    prepared &= shapely.get_num_coordinates(right)[rows] > 1
-    prepared &= ~_is_collection(left)[left_rows] & ~_is_collection(right)[rows]
-    prepared &= _valid_among(left, left_rows[prepared])[left_rows]
-    prepared &= _valid_among(right, rows[prepared])[rows]
-    test = getattr(shapely, predicate)
-    verdicts[~prepared] = test(left[left_rows[~prepared]], right[rows[~prepared]])
-    shapely.prepare(left[left_rows[prepared]])
-    verdicts[prepared] = test(left[left_rows[prepared]], right[rows[prepared]])
+def decide(predicate: str, left: Repeated, right: Repeated) -> Mask:
+    """GEOS's verdict on each pair. The objects must not be shared between threads."""
+    # On an invalid geometry, GEOS may answer differently if it is prepared or if the sides are swapped. Whether to
+    # prepare depends on nothing but the pair itself, so no answer depends on which other pairs share its batch.
+    swap = predicate in ("within", "covered_by")
+    outer, inner = (right, left) if swap else (left, right)
+    prepared = outer.each(shapely.get_num_coordinates) >= _WORTH_PREPARING
+    prepared &= inner.each(shapely.get_num_coordinates) > 1
+    for side in (outer, inner):
+        prepared[prepared] = side.subset(prepared).each(_is_plain_and_valid)
+    verdicts = np.empty(len(prepared), np.bool_)
+    verdicts[~prepared] = getattr(shapely, predicate)(left.at(~prepared), right.at(~prepared))
+    shapely.prepare(outer.at(prepared))
+    test = getattr(shapely, converse(predicate) if swap else predicate)
+    verdicts[prepared] = test(outer.at(prepared), inner.at(prepared))
     return verdicts
 
 
-def _is_collection(geometries: Objects) -> Mask:
-    return np.asarray(shapely.get_type_id(geometries) == shapely.GeometryType.GEOMETRYCOLLECTION)
-
-
-def _valid_among(geometries: Objects, rows: NDArray[np.intp]) -> Mask:
-    valid = np.zeros(len(geometries), np.bool_)
-    valid[rows] = True
-    valid[valid] = shapely.is_valid(geometries[valid])
-    return valid
+def _is_plain_and_valid(geometries: Objects) -> Mask:
+    is_collection = shapely.get_type_id(geometries) == shapely.GeometryType.GEOMETRYCOLLECTION
+    return np.asarray(~is_collection & shapely.is_valid(geometries))

@@ -24,22 +24,26 @@ class Held(NamedTuple):
 
 @dataclass(eq=False)
 class JoinPieces:
-    """`streamed predicate held`, for one streamed input and all the held inputs that it may meet."""
+    """Joins one streamed input with all the held inputs that it may meet."""
 
     streamed: Operator
     held: Sequence[Held]
     streamed_side: JoinSide
     held_side: JoinSide
+    streamed_is_left: bool
     predicate: str
     owner: Owner | None
 
     def batches(self, context: Context) -> Iterator[Batch]:
+        order = 1 if self.streamed_is_left else -1
         for ours in self.streamed.batches(context):
             geometry = Matchable(ours.columns[self.streamed_side.geometry])
             ours = ours.renamed(self.streamed_side.outputs)
             for held in self.held:
                 for theirs, their_geometry in self._load(held, context):
-                    for positions, partners in matching_positions(geometry, their_geometry, self.predicate, self.owner):
+                    left, right = (geometry, their_geometry)[::order]
+                    for pairs in matching_positions(left, right, self.predicate, self.owner):
+                        positions, partners = pairs[::order]
                         yield Batch(len(positions), {**ours.take(positions).columns, **theirs.take(partners).columns})
 
     def _load(self, held: Held, context: Context) -> list[tuple[Batch, Matchable]]:

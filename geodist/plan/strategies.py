@@ -9,7 +9,6 @@ import numpy as np
 from geodist.errors import GeodistError
 from geodist.geometry.extents import meet, union
 from geodist.geometry.join import Owner
-from geodist.geometry.predicates import converse
 from geodist.geometry.schema import Schema
 from geodist.operators.spatial_join import Held, JoinPieces, JoinSide
 from geodist.partitioning.tilings import AdaptiveGrid, Tiling
@@ -65,21 +64,21 @@ def lower_spatial_join(join: SpatialJoin, needed: frozenset[str], exchange: Exch
             )
         meetings = _same_slot(large.layout.pieces, small.layout.pieces)
 
-    predicate = join.predicate if large.name == "left" else converse(join.predicate)
+    large_is_left = large.name == "left"
     cells = large.tiling.cells if strategy != "broadcast" and large.tiling and meetings else None
     pieces = []
     for piece, partners in meetings:
         held = [Held(partner.operator, partner.bytes) for partner in partners]
         owner = cells and Owner(cells, piece.slot)
-        operator = JoinPieces(piece.operator, held, large.columns, small.columns, predicate, owner)
+        operator = JoinPieces(piece.operator, held, large.columns, small.columns, large_is_left, join.predicate, owner)
         # The result has the left side's geometry.
-        extent = piece.extent if large.name == "left" else union(partner.extent for partner in partners)
+        extent = piece.extent if large_is_left else union(partner.extent for partner in partners)
         size = piece.bytes + min(piece.bytes, sum(partner.bytes for partner in partners))
         pieces.append(Piece(operator, piece.slot, False, piece.rows, size, extent))
     slots = large.layout.slots
     pruned = slots - len({piece.slot for piece in pieces})
     description = f"Spatial join {join.predicate}: {how}, {pruned} of {slots} slots pruned"
-    inputs = (large.layout, small.layout) if large.name == "left" else (small.layout, large.layout)
+    inputs = (large.layout, small.layout) if large_is_left else (small.layout, large.layout)
     return Layout(pieces, slots, None, False, description, inputs)
 
 
