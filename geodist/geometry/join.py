@@ -11,9 +11,9 @@ from geodist.errors import explained
 from geodist.geometry.predicates import Repeated, converse, decide, kernel_test
 from geodist.geometry.wkb import to_objects
 from geodist.kernels.jit import Flags, Ints
-from geodist.kernels.join import Pairs, Side, find_pairs
+from geodist.kernels.join import Owner, Side, find_pairs, start_join
 from geodist.kernels.shapes import Shapes
-from geodist.kernels.tiling import ONE_CELL, Cells
+from geodist.kernels.tiling import ONE_CELL
 
 BATCH_PAIRS = 1 << 17
 
@@ -25,11 +25,6 @@ class JoinInput(NamedTuple):
     wanted_count: int
 
 
-class Owner(NamedTuple):
-    cells: Cells
-    slot: int
-
-
 _ANYONE = Owner(ONE_CELL, -1)
 
 
@@ -37,18 +32,20 @@ def matching_pairs(
     left: JoinInput, right: JoinInput, predicate: str, owner: Owner | None = None
 ) -> Iterator[tuple[Ints, Ints]]:
     """Row numbers, left and right, in batches of bounded size. With an owner, only the pairs that its slot reports."""
+    if not left.wanted_count or not right.wanted_count:
+        return
     # Each probe row costs a walk down the other side's tree, so the side with fewer rows probes.
     swap = left.wanted_count < right.wanted_count
     build, probe = (right, left) if swap else (left, right)
     test = kernel_test(converse(predicate) if swap else predicate)
     if owner is None or _only_points(left.shapes) or _only_points(right.shapes):
         owner = _ANYONE  # A point has no copies, so no other slot sees its pairs.
-    building, probing = Side(build.shapes, build.wanted), Side(probe.shapes, probe.wanted)
-    resume = np.zeros(2, np.int64)
-    while resume[0] < len(probe.wanted):
-        out = Pairs(np.empty(BATCH_PAIRS, np.int32), np.empty(BATCH_PAIRS, np.int32), resume)
-        count, unsure_count = find_pairs(building, probing, test, *owner, out)
-        build_rows, probe_rows = out.build_rows[:count], out.probe_rows[:count]
+    building, probing = (Side(side.shapes, side.wanted, len(side.wanted)) for side in (build, probe))
+    progress = start_join()
+    while progress.next_probe[0] >= 0:
+        build_rows, probe_rows = np.empty(BATCH_PAIRS, np.int32), np.empty(BATCH_PAIRS, np.int32)
+        count, unsure_count = find_pairs(building, probing, test, owner, progress, build_rows, probe_rows)
+        build_rows, probe_rows = build_rows[:count], probe_rows[:count]
         left_rows, right_rows = (probe_rows, build_rows) if swap else (build_rows, probe_rows)
         if unsure_count:
             keep = build_rows >= 0

@@ -13,6 +13,7 @@ from geodist.errors import GeodistError
 from geodist.kernels import wkb
 from geodist.kernels.jit import ArrowBytes, ArrowOffsets, Flags, Longs
 from geodist.kernels.shapes import Shapes, index_shapes
+from geodist.kernels.tree import MAX_ITEMS
 
 WKB = pa.large_binary()
 Objects = NDArray[Any]
@@ -34,6 +35,8 @@ def survey(column: pa.Array) -> wkb.Survey:
 
 def to_shapes(column: pa.Array, origin: str) -> Shapes:
     found, paths = wkb.decode(*_buffers(column))
+    if len(paths.x) > MAX_ITEMS:
+        raise GeodistError(f"{origin} has more than {MAX_ITEMS:,} vertices in one block of rows.")
     _refuse(found.faults, wkb.SOUND, lambda row: f"row {row} of {origin}")
     return index_shapes(found.kinds, found.boxes, paths)
 

@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from geodist.kernels.jit import Box, Floats, inline
+from geodist.kernels.lanes import LANES, lanes, mask
 
 INFINITY = float("inf")
 NO_BOX = (INFINITY, INFINITY, -INFINITY, -INFINITY)
@@ -39,3 +42,20 @@ def grown(box: Box, other: Box) -> Box:
         other[2] if other[2] > box[2] else box[2],
         other[3] if other[3] > box[3] else box[3],
     )
+
+
+@inline
+def overlapping(boxes: Boxes, first: int, box: Box) -> int:
+    """A bit for each of eight boxes that overlaps the given one."""
+    across = (lanes(boxes.xmin, first) <= box[2]) & (lanes(boxes.xmax, first) >= box[0])
+    return mask(across & (lanes(boxes.ymin, first) <= box[3]) & (lanes(boxes.ymax, first) >= box[1]))
+
+
+@inline
+def store_box(boxes: Boxes, row: int, box: Box) -> None:
+    boxes.xmin[row], boxes.ymin[row], boxes.xmax[row], boxes.ymax[row] = box
+
+
+def blank_boxes(count: int) -> Boxes:
+    """With room for lanes to read past the end."""
+    return Boxes(*(np.full(count + LANES, np.nan)[:count] for _ in range(4)))

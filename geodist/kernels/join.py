@@ -1,23 +1,47 @@
-"""The spatial join of two indexed geometry columns."""
+"""The spatial join of two indexed geometry columns.
+
+Probe rows go down the build side's tree a few hundred at a time, level by level, so that no step waits for the one
+before it and the loop over a node's children has no branch to mispredict. Through the upper levels they travel in
+groups of eight neighbours.
+
+Work waits in queues. An entry names a probe row and the first build row of a node of 8^depth rows:
+
+    queue            probe               node depth   its step yields
+    above split + 1  a group's first row queue - 1    the node's children that meet the group
+    split + 1        a group's first row split        the group's rows that meet the node
+    1 to split       a row               queue        the node's children that meet the row
+    0                a row               0            a verdict
+"""
 
 from typing import NamedTuple
 
-from geodist.kernels.boxes import box_at, encloses, overlap
+import numpy as np
+
+from geodist.kernels.boxes import box_at, encloses, overlapping
 from geodist.kernels.jit import Flags, Ints, Longs, inline, kernel
+from geodist.kernels.lanes import LANES, first_lanes
 from geodist.kernels.locate import INSIDE, OUTSIDE, UNDECIDED, locate
 from geodist.kernels.memory import unchecked, wide
 from geodist.kernels.relate import A_IN, B_OUT, RELATIONS, relate
-from geodist.kernels.shapes import EMPTY, IRREGULAR, POINTS, Shapes
+from geodist.kernels.shapes import AREAS, EMPTY, Shapes
 from geodist.kernels.tiling import Cells, in_one_cell, reporting_cell
-from geodist.kernels.tree import FANOUT, climb, node_box, node_stop, top_level
+from geodist.kernels.tree import MAX_LEVELS, SHIFT, node_box, node_of, top_level
 
 NO, YES, UNSURE = 0, 1, 2
 KINDS = EMPTY + 1
+
+_STEP = 256  # Entries taken from a queue at once.
+_QUEUE = _STEP * LANES
+_PROBE_SHIFT = 32
+_IS_INSIDE = 1 << 31  # The node lies wholly in the probe row's interior.
+_IS_CONTESTED = 1 << 30  # The probe row reaches several cells, so other slots may find its pairs too.
+_ROW = _IS_CONTESTED - 1
 
 
 class Side(NamedTuple):
     shapes: Shapes
     wanted: Flags  # Which rows take part.
+    size: int
 
 
 class Test(NamedTuple):
@@ -25,68 +49,130 @@ class Test(NamedTuple):
     enough: int  # Facts that settle the verdict.
 
 
-class Pairs(NamedTuple):
-    build_rows: Ints  # An unsure pair has ~row here.
-    probe_rows: Ints
-    resume: Longs  # The probe row and the build row at which the next call starts.
+class Owner(NamedTuple):
+    """Only the pairs that this slot of the tiling owns are reported, unless the slot is negative."""
+
+    cells: Cells
+    slot: int
+
+
+class Progress(NamedTuple):
+    queues: Longs
+    lengths: Longs
+    masks: Longs  # For each entry of a step, which of its eight successors go on.
+    next_probe: Longs  # One number; negative at the end.
+
+
+def start_join() -> Progress:
+    queues = MAX_LEVELS + 2
+    return Progress(np.empty(queues * _QUEUE, np.int64), *(np.zeros(size, np.int64) for size in (queues, _STEP, 1)))
 
 
 @inline
-def _verdict(test: Test, build_kind: int, probe_kind: int, relation: int) -> int:
-    return wide(test.verdicts[(build_kind * KINDS + probe_kind) * RELATIONS + relation])
+def _step_groups(build: Side, probe: Side, progress: Progress, entries: range, depth: int) -> None:
+    tree = build.shapes.row_tree
+    for i, at in enumerate(entries):
+        entry = progress.queues[at]
+        group = node_box(probe.shapes.row_tree, wide(0), entry >> _PROBE_SHIFT)
+        progress.masks[i] = overlapping(tree.nodes, node_of(tree, depth - 2, entry & _ROW), group)
+
+
+@inline
+def _split_groups(build: Side, probe: Side, progress: Progress, entries: range, depth: int) -> None:
+    for i, at in enumerate(entries):
+        first, row = progress.queues[at] >> _PROBE_SHIFT, progress.queues[at] & _ROW
+        node = node_box(build.shapes.row_tree, depth - 1, row)
+        progress.masks[i] = overlapping(probe.shapes.boxes, first, node) & first_lanes(probe.size - first)
+
+
+@inline
+def _step_rows(build: Side, probe: Side, progress: Progress, entries: range, depth: int) -> None:
+    tree = build.shapes.row_tree
+    children = build.shapes.boxes if depth == 1 else tree.nodes
+    for i, at in enumerate(entries):
+        entry = progress.queues[at]
+        probe_row, row = entry >> _PROBE_SHIFT, entry & _ROW
+        box, node = box_at(probe.shapes.boxes, probe_row), node_box(tree, depth - 1, row)
+        place = UNDECIDED if probe.wanted[probe_row] else OUTSIDE
+        if encloses(box, node) & (place == UNDECIDED) & (probe.shapes.kinds[probe_row] == AREAS):
+            place = INSIDE if entry & _IS_INSIDE else locate(probe.shapes, probe_row, node)
+            progress.queues[at] |= _IS_INSIDE if place == INSIDE else 0
+        near = overlapping(children, row if depth == 1 else node_of(tree, depth - 2, row), box)
+        progress.masks[i] = 0 if place == OUTSIDE else near & first_lanes(build.size - row)
+
+
+@inline
+def _step(build: Side, probe: Side, owner: Owner, progress: Progress, queue: int, split: int) -> None:
+    """Replace some entries of a queue by their successors, in the empty queue below it."""
+    stop = progress.lengths[queue]
+    start = progress.lengths[queue] = max(stop - _STEP, 0)
+    entries = range(queue * _QUEUE + start, queue * _QUEUE + stop)
+    if queue > split + 1:
+        _step_groups(build, probe, progress, entries, queue - 1)
+        shift = SHIFT * (queue - 2)
+    elif queue == split + 1:
+        _split_groups(build, probe, progress, entries, split)
+        shift = _PROBE_SHIFT
+    else:
+        _step_rows(build, probe, progress, entries, queue)
+        shift = SHIFT * (queue - 1)
+
+    # A loop of its own, because loads wait behind a store whose address is not yet known.
+    end = below = (queue - 1) * _QUEUE
+    for i, at in enumerate(entries):
+        entry, successors = progress.queues[at], progress.masks[i]
+        for lane in range(LANES):
+            progress.queues[end] = entry + (lane << shift)
+            end += successors >> lane & 1
+    progress.lengths[queue - 1] = end - below
+    if queue == split + 1 and owner.slot >= 0:
+        for at in range(below, end):
+            if not in_one_cell(owner.cells, box_at(probe.shapes.boxes, progress.queues[at] >> _PROBE_SHIFT)):
+                progress.queues[at] |= _IS_CONTESTED
 
 
 @kernel
-def find_pairs(building: Side, probing: Side, testing: Test, tiling: Cells, slot: int, out: Pairs) -> tuple[int, int]:
-    """Walk the build side's tree with each probe row, until `out` is full. Returns the pairs and how many are unsure.
-
-    Unless `slot` is negative, only pairs that this slot of the tiling owns are reported.
-    """
+def find_pairs(
+    building: Side, probing: Side, testing: Test, owning: Owner, state: Progress, rows: Ints, probe_rows: Ints
+) -> tuple[int, int]:
+    """Fill the last two arrays with pairs. Returns how many there are, and how many are unsure; those have ~row."""
     build, probe, test = unchecked(building), unchecked(probing), unchecked(testing)
-    cells, pairs = unchecked(tiling), unchecked(out)
+    owner, progress = unchecked(owning), unchecked(state)
     a, b = build.shapes, probe.shapes
-    size, room = len(building.wanted), len(out.build_rows)
-    top = top_level(size)
+    root = top_level(build.size) + 1
+    # Groups split at nodes of about their own size.
+    split = min(top_level(LANES * build.size // probe.size) + 1, root)
     count = unsure = wide(0)
-    row = out.resume[1]
-    for probe_row in range(out.resume[0], len(probing.wanted)):
-        box, kind = box_at(b.boxes, probe_row), wide(b.kinds[probe_row])
-        if not probe.wanted[probe_row]:
-            continue
-        contested = slot >= 0 and kind != EMPTY and not in_one_cell(cells, box)
-        level = top
-        while row < size:
-            node = node_box(a.row_tree, level, row)
-            place = UNDECIDED if overlap(node, box) else OUTSIDE
-            if place == UNDECIDED and kind != IRREGULAR and encloses(box, node):
-                place = locate(b, probe_row, node)
-            if place > INSIDE and level > 0:
-                level -= 1
+    while count + _QUEUE <= len(rows):
+        queue = wide(1)
+        while queue <= root + 1 and progress.lengths[queue] == 0:
+            queue += 1
+        if queue <= root + 1:
+            _step(build, probe, owner, progress, queue, split)
+        elif progress.next_probe[0] < probe.size:
+            first = progress.next_probe[0]
+            progress.next_probe[0] += _STEP * LANES
+            for group in range(first, min(progress.next_probe[0], probe.size), LANES):
+                progress.queues[(root + 1) * _QUEUE + progress.lengths[root + 1]] = group << _PROBE_SHIFT
+                progress.lengths[root + 1] += 1
+        else:
+            progress.next_probe[0] = -1
+            break
+
+        for at in range(progress.lengths[0]):
+            entry = progress.queues[at]
+            probe_row, row = entry >> _PROBE_SHIFT, entry & _ROW
+            if not build.wanted[row]:
                 continue
-            stop = node_stop(level, row)
-            if place != OUTSIDE:
-                if room - count < FANOUT:
-                    out.resume[0], out.resume[1] = probe_row, row
-                    return count, unsure
-                if stop - row > room - count:
-                    stop, level = node_stop(wide(0), row + room - count - FANOUT), 0
-                for build_row in range(row, min(stop, size)):
-                    other, other_kind = box_at(a.boxes, build_row), wide(a.kinds[build_row])
-                    if not (overlap(other, box) & (build.wanted[build_row] != 0)):
-                        continue
-                    if contested and reporting_cell(cells, other, box) % cells.slots != slot:
-                        continue
-                    if place == INSIDE and kind != POINTS:
-                        relation = wide(A_IN | B_OUT)
-                    else:
-                        relation = relate(a, build_row, b, probe_row, test.enough)
-                    verdict = _verdict(test, other_kind, kind, relation)
-                    pairs.build_rows[count] = ~build_row if verdict == UNSURE else build_row
-                    pairs.probe_rows[count] = probe_row
-                    count += verdict != NO
-                    unsure += verdict == UNSURE
-            row = stop
-            level = climb(level, row, top)
-        row = 0
-    out.resume[0] = len(probing.wanted)
+            if entry & _IS_CONTESTED:
+                cell = reporting_cell(owner.cells, box_at(a.boxes, row), box_at(b.boxes, probe_row))
+                if cell % owner.cells.slots != owner.slot:
+                    continue
+            relation = A_IN | B_OUT if entry & _IS_INSIDE else relate(a, row, b, probe_row, test.enough)
+            verdict = test.verdicts[(wide(a.kinds[row]) * KINDS + wide(b.kinds[probe_row])) * RELATIONS + relation]
+            unchecked(rows)[count] = ~row if verdict == UNSURE else row
+            unchecked(probe_rows)[count] = probe_row
+            count += verdict != NO
+            unsure += verdict == UNSURE
+        progress.lengths[0] = 0
     return count, unsure

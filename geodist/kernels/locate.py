@@ -1,13 +1,15 @@
 """Where a box or a point lies relative to one row.
 
 One walk answers for a point, for a small feature's box and for a whole node of a tree: if no edge comes near the box,
-all of it lies where its lower left corner does.
+all of it lies where any of its corners does.
 """
 
 from geodist.kernels.boxes import overlap
+from geodist.kernels.edges import SCAN_EDGES, scan_edges
 from geodist.kernels.jit import Box, inline, routine
+from geodist.kernels.lanes import trailing_zeros
 from geodist.kernels.memory import wide
-from geodist.kernels.orientation import COLLINEAR, LEFT, UNCLEAR, side
+from geodist.kernels.orientation import COLLINEAR, LEFT, side
 from geodist.kernels.shapes import AREAS, POINTS, Shapes, span
 from geodist.kernels.tree import FANOUT, climb, next_near, node_box, node_stop, top_level
 
@@ -25,41 +27,48 @@ def next_path(shapes: Shapes, path: int, stop: int, box: Box) -> int:
 
 
 @inline
-def _locate_in_path(shapes: Shapes, edge: int, stop: int, box: Box) -> int:
-    """Count crossings of the ray that runs right from the box's lower left corner."""
+def _locate_in_run(shapes: Shapes, first: int, stop: int, box: Box) -> int:
     x, y = shapes.paths.x, shapes.paths.y
     xmin, ymin, xmax, ymax = box
-    odd = False
+    near, odd = scan_edges(shapes.paths, first, stop, box)
+    while near:
+        edge = first + trailing_zeros(near)
+        near &= near - 1
+        ax, ay, bx, by = x[edge], y[edge], x[edge + 1], y[edge + 1]
+        # These two corners are the farthest to either side of the edge.
+        rising, is_point = (bx > ax) == (by > ay), (xmin == xmax) & (ymin == ymax)
+        one = side(ax, ay, bx, by, xmin, ymax if rising else ymin)
+        other = one if is_point else side(ax, ay, bx, by, xmax, ymin if rising else ymax)
+        if one * other != 1:
+            return wide(ON_EDGE if is_point and one == COLLINEAR else UNDECIDED)
+        odd ^= ((ay > ymax) != (by > ymax)) & ((by > ay) == (one == LEFT))
+    return wide(odd)
+
+
+@inline
+def _locate_in_path(shapes: Shapes, edge: int, stop: int, box: Box) -> int:
+    """Count the path's crossings with the ray that runs right from the box's top."""
+    if stop - edge <= SCAN_EDGES:
+        return _locate_in_run(shapes, edge, stop, box)
+    y, odd = shapes.paths.y, wide(0)
     level = top = top_level(stop - edge)
     while edge < stop:
         node = node_box(shapes.edge_tree, level, edge)
         after = min(node_stop(level, edge), stop)
         if not overlap(node, box):
             # A chain wholly to the right crosses the ray an odd number of times if its ends lie on both sides.
-            odd ^= (node[0] > xmax) & ((y[edge] > ymin) != (y[after] > ymin))
+            odd ^= (node[0] > box[2]) & ((y[edge] > box[3]) != (y[after] > box[3]))
         elif level > 0:
             level -= 1
             continue
         else:
-            for i in range(edge, after):
-                ax, ay, bx, by = x[i], y[i], x[i + 1], y[i + 1]
-                straddles = (ay > ymin) != (by > ymin)
-                to_the_right = (ax > xmax) & (bx > xmax)
-                clear = ((ax < xmin) & (bx < xmin)) | ((ay < ymin) & (by < ymin)) | ((ay > ymax) & (by > ymax))
-                if not (to_the_right | clear):
-                    # These two corners are the farthest to either side of the edge.
-                    rising = (bx > ax) == (by > ay)
-                    one = side(ax, ay, bx, by, xmin, ymax if rising else ymin)
-                    other = side(ax, ay, bx, by, xmax, ymin if rising else ymax)
-                    if one != other or one == UNCLEAR:
-                        return wide(UNDECIDED)
-                    if one == COLLINEAR:
-                        return wide(ON_EDGE if xmin == xmax and ymin == ymax else UNDECIDED)
-                    to_the_right = (by > ay) == (one == LEFT)
-                odd ^= straddles & to_the_right
+            place = _locate_in_run(shapes, edge, after, box)
+            if place > INSIDE:
+                return place
+            odd ^= place
         edge = after
         level = climb(level, edge, top)
-    return wide(INSIDE if odd else OUTSIDE)
+    return odd
 
 
 @routine

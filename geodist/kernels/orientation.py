@@ -17,6 +17,6 @@ def side(ax: float, ay: float, bx: float, by: float, x: float, y: float) -> int:
     # each crossing to a vertex, and one that falls on an existing vertex changes the topology that it sees.
     margin = abs(first) + abs(second) + 2 * (abs(x) + abs(y)) * (abs(bx - ax) + abs(by - ay))
     if abs(first - second) > _ROUNDING * margin + _UNDERFLOW:
-        return wide(LEFT if first > second else RIGHT)
+        return 2 * wide(first > second) - 1
     both_zero = (ax == x or by == y) and (ay == y or bx == x)
     return wide(COLLINEAR if both_zero else UNCLEAR)

@@ -1,12 +1,14 @@
 """Facts about how two rows lie to each other, from which every predicate is read."""
 
-from geodist.kernels.boxes import NO_BOX, box_at, encloses, grown, overlap
+from geodist.kernels.boxes import box_at, encloses, overlap
+from geodist.kernels.edges import SCAN_EDGES, scan_edges
 from geodist.kernels.jit import Box, inline, routine
-from geodist.kernels.locate import INSIDE, ON_EDGE, OUTSIDE, locate, next_path
+from geodist.kernels.lanes import trailing_zeros
+from geodist.kernels.locate import INSIDE, ON_EDGE, OUTSIDE, UNDECIDED, locate, next_path
 from geodist.kernels.memory import wide
 from geodist.kernels.orientation import COLLINEAR, UNCLEAR, side
-from geodist.kernels.shapes import AREAS, IRREGULAR, POINTS, Shapes, span
-from geodist.kernels.tree import FANOUT, next_near, node_stop
+from geodist.kernels.shapes import AREAS, IRREGULAR, LINES, POINTS, Shapes, span
+from geodist.kernels.tree import next_near
 
 # Some point of a is outside b, in b's interior, or (for points alone) on an edge of b. Then the same for b.
 A_OUT, A_IN, A_ON = 1, 2, 4
@@ -45,53 +47,50 @@ def _edge(shapes: Shapes, edge: int) -> tuple[Box, Box]:
 
 
 @inline
-def _next_run(shapes: Shapes, edge: int, stop: int, box: Box) -> tuple[int, int]:
-    """The next few edges that may meet the box. The run is empty at the end."""
-    if stop - edge <= FANOUT:
-        return edge, stop
-    edge = next_near(shapes.edge_tree, edge, stop, box)
-    return edge, min(node_stop(wide(0), edge), stop)
-
-
-@routine
-def _run_contact(a: Shapes, run: tuple[int, int], run_box: Box, b: Shapes, row: int, enough: int) -> int:
-    """How a run of a's edges meets the edges of a row of b."""
-    found = wide(0)
-    path, path_stop = span(b.paths.row_starts, row)
-    while path < path_stop:
-        after, vertex_stop = span(b.paths.starts, path)
-        while after < vertex_stop - 1:
-            first, after = _next_run(b, after, vertex_stop - 1, run_box)
-            for j in range(first, after):
-                theirs, their_box = _edge(b, j)
-                if overlap(their_box, run_box) and theirs[:2] != theirs[2:]:
-                    for i in range(run[0], run[1]):
-                        ours, our_box = _edge(a, i)
-                        if overlap(our_box, their_box) and ours[:2] != ours[2:]:
-                            found |= _edge_contact(ours, theirs)
-                    if found & enough:
-                        return found
-        path = next_path(b, path + 1, path_stop, run_box)
-    return found
+def _near_edges(shapes: Shapes, edge: int, stop: int, box: Box) -> tuple[int, int]:
+    """The next run of edges that is worth a look, and a bit for each of them whose box meets this one."""
+    if stop - edge > 2 * SCAN_EDGES:
+        edge = next_near(shapes.edge_tree, edge, stop, box)
+    return edge, scan_edges(shapes.paths, edge, min(edge + SCAN_EDGES, stop), box)[0]
 
 
 @inline
-def _contact(a: Shapes, row_a: int, b: Shapes, row_b: int, enough: int) -> int:
+def _contact_with_edge(a: Shapes, row: int, ends: Box, box: Box, enough: int) -> int:
     found = wide(0)
-    box_b = box_at(b.boxes, row_b)
-    path, path_stop = span(a.paths.row_starts, row_a)
+    path, path_stop = span(a.paths.row_starts, row)
+    while path < path_stop and not found & enough:
+        edge, vertex_stop = span(a.paths.starts, path)
+        while edge < vertex_stop - 1:
+            first, near = _near_edges(a, edge, vertex_stop - 1, box)
+            while near:
+                ours = _edge(a, first + trailing_zeros(near))[0]
+                near &= near - 1
+                if ours[:2] != ours[2:]:
+                    found |= _edge_contact(ours, ends)
+            edge = first + SCAN_EDGES
+        path = next_path(a, path + 1, path_stop, box)
+    return found
+
+
+@routine
+def _contact(a: Shapes, row_a: int, b: Shapes, row_b: int, enough: int) -> int:
+    """How the edges of two rows meet. Repeated vertices make edges of no length, which are passed over."""
+    found = wide(0)
+    box_a = box_at(a.boxes, row_a)
+    path, path_stop = span(b.paths.row_starts, row_b)
     while path < path_stop:
-        after, vertex_stop = span(a.paths.starts, path)
-        while after < vertex_stop - 1:
-            first, after = _next_run(a, after, vertex_stop - 1, box_b)
-            run_box = NO_BOX
-            for i in range(first, after):
-                run_box = grown(run_box, _edge(a, i)[1])
-            if overlap(run_box, box_b):
-                found |= _run_contact(a, (first, after), run_box, b, row_b, enough)
-                if found & enough:
-                    return found
-        path = next_path(a, path + 1, path_stop, box_b)
+        edge, vertex_stop = span(b.paths.starts, path)
+        while edge < vertex_stop - 1:
+            first, near = _near_edges(b, edge, vertex_stop - 1, box_a)
+            while near:
+                ends, box = _edge(b, first + trailing_zeros(near))
+                near &= near - 1
+                if ends[:2] != ends[2:]:
+                    found |= _contact_with_edge(a, row_a, ends, box, enough)
+                    if found & enough:
+                        return found
+            edge = first + SCAN_EDGES
+        path = next_path(b, path + 1, path_stop, box_a)
     return found
 
 
@@ -131,7 +130,8 @@ def relate(a: Shapes, row_a: int, b: Shapes, row_b: int, enough: int) -> int:
     if found & enough:
         return found
 
-    place = locate(b, row_b, box_a)
+    # Most pairs are settled by a's box alone. Against a line, the search for contact does the same work.
+    place = locate(b, row_b, box_a) if kind_a == POINTS or kind_b != LINES else UNDECIDED
     if place <= ON_EDGE:
         # Two equal points, or equal sets of them, leave nothing of b outside.
         return found | _fact(place, kind_a == POINTS, wide(0)) | (0 if kind_b == POINTS else B_OUT)

@@ -36,11 +36,12 @@ class Shapes(NamedTuple):
 
 
 def index_shapes(kinds: Flags, boxes: Boxes, paths: Paths) -> Shapes:
-    vertices = Boxes(paths.x, paths.y, paths.x, paths.y)
     if len(paths.x) == len(kinds) and (kinds == POINTS).all():
         # Rows, paths and vertices are the same items, so they share their arrays.
-        tree = build_tree(vertices, *_leaves(len(kinds)))
-        return Shapes(kinds, vertices, paths._replace(starts=paths.row_starts), tree, tree, tree)
+        x, y = boxes.xmin, boxes.ymin
+        tree = build_tree(boxes, *_leaves(len(kinds)))
+        return Shapes(kinds, Boxes(x, y, x, y), paths._replace(starts=paths.row_starts, x=x, y=y), tree, tree, tree)
+    vertices = Boxes(paths.x, paths.y, paths.x, paths.y)
     first_paths, path_stops = _leaves(len(paths.is_hole))
     first_edges, edge_stops = _leaves(len(paths.x))
     edge_stops[:-1] += 1
@@ -55,7 +56,8 @@ def index_shapes(kinds: Flags, boxes: Boxes, paths: Paths) -> Shapes:
 
 
 def size_in_bytes(shapes: Shapes) -> int:
-    arrays = [shapes.kinds, *(array for group in shapes[1:] for array in group)]
+    trees = (shapes.row_tree, shapes.path_tree, shapes.edge_tree)
+    arrays = [shapes.kinds, *shapes.boxes, *shapes.paths, *(side for tree in trees for side in tree.nodes)]
     return sum({id(array): array.nbytes for array in arrays}.values())
 
 

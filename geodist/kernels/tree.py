@@ -1,23 +1,26 @@
 """A packed R-tree over items that are already in a good order: rows, paths or edges.
 
-A node at level k bounds 8^(k+1) consecutive items, so the tree holds no pointers, and any range of items can be
-walked with no stack: the position and the level say all.
+A node at level k bounds 8^(k+1) consecutive items, so the tree holds no pointers, one SIMD test covers all the
+children of a node, and any range of items can be walked with no stack: the position and the level say all.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from geodist.kernels.boxes import NO_BOX, Boxes, box_at, encloses, grown, overlap
-from geodist.kernels.jit import Box, Floats, Ints, Longs, inline, kernel, routine
+from geodist.kernels.boxes import NO_BOX, Boxes, blank_boxes, box_at, encloses, grown, overlap, store_box
+from geodist.kernels.jit import Box, Ints, Longs, inline, kernel, routine
+from geodist.kernels.lanes import LANES
 from geodist.kernels.memory import unchecked, wide
 
 SHIFT = 3
-FANOUT = 1 << SHIFT
+FANOUT = LANES
+MAX_LEVELS = 9
+MAX_ITEMS = FANOUT**MAX_LEVELS
 
 
 class Tree(NamedTuple):
-    nodes: Floats  # xmin, ymin, xmax, ymax of each node, level after level from the leaves up
+    nodes: Boxes  # Level after level, from the leaves up.
     level_starts: Longs
 
 
@@ -26,7 +29,9 @@ def build_tree(boxes: Boxes, leaf_starts: Ints, leaf_stops: Ints) -> Tree:
     sizes = [len(leaf_starts)]
     while sizes[-1] > 1:
         sizes.append(-(-sizes[-1] // FANOUT))
-    tree = Tree(np.empty(4 * sum(sizes)), np.cumsum([0, *sizes], dtype=np.int64))
+    # Each level is padded to whole sets of siblings.
+    level_starts = np.cumsum([0, *(size + -size % FANOUT for size in sizes)], dtype=np.int64)
+    tree = Tree(blank_boxes(level_starts[-1]), level_starts)
     _fill(boxes, leaf_starts, leaf_stops, tree)
     return tree
 
@@ -38,14 +43,14 @@ def search(tree: Tree, boxes: Boxes, window: Box, within: bool) -> Ints:
 
 
 @inline
-def _node(tree: Tree, node: int) -> Box:
-    return tree.nodes[4 * node], tree.nodes[4 * node + 1], tree.nodes[4 * node + 2], tree.nodes[4 * node + 3]
+def node_of(tree: Tree, level: int, item: int) -> int:
+    """The node at this level that holds the item."""
+    return tree.level_starts[level] + (item >> (SHIFT * (level + 1)))
 
 
 @inline
 def node_box(tree: Tree, level: int, item: int) -> Box:
-    """The box of the node at this level that holds the item."""
-    return _node(tree, tree.level_starts[level] + (item >> (SHIFT * (level + 1))))
+    return box_at(tree.nodes, node_of(tree, level, item))
 
 
 @inline
@@ -86,27 +91,22 @@ def next_near(tree: Tree, item: int, stop: int, box: Box) -> int:
     return stop
 
 
-@inline
-def _store(tree: Tree, node: int, box: Box) -> None:
-    tree.nodes[4 * node], tree.nodes[4 * node + 1], tree.nodes[4 * node + 2], tree.nodes[4 * node + 3] = box
-
-
 @kernel
 def _fill(boxes: Boxes, leaf_starts: Ints, leaf_stops: Ints, tree: Tree) -> None:
-    items, nodes = unchecked(boxes), unchecked(tree)
+    items, nodes = unchecked(boxes), unchecked(tree.nodes)
     for leaf in range(len(leaf_starts)):
         box = NO_BOX
         for item in range(wide(leaf_starts[leaf]), wide(leaf_stops[leaf])):
             box = grown(box, box_at(items, item))
-        _store(nodes, leaf, box)
+        store_box(nodes, leaf, box)
     for level in range(1, len(tree.level_starts) - 1):
-        child, first = tree.level_starts[level - 1], tree.level_starts[level]
-        for node in range(first, tree.level_starts[level + 1]):
+        node = tree.level_starts[level]
+        for first_child in range(tree.level_starts[level - 1], tree.level_starts[level], FANOUT):
             box = NO_BOX
-            for sibling in range(child, min(child + FANOUT, first)):
-                box = grown(box, _node(nodes, sibling))
-            _store(nodes, node, box)
-            child += FANOUT
+            for child in range(first_child, first_child + FANOUT):
+                box = grown(box, box_at(nodes, child))
+            store_box(nodes, node, box)
+            node += 1
 
 
 @kernel

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from geodist.kernels.boxes import INFINITY, NO_BOX, Boxes, encloses, grown
+from geodist.kernels.boxes import INFINITY, NO_BOX, Boxes, blank_boxes, encloses, grown, store_box
 from geodist.kernels.jit import ArrowBytes, ArrowOffsets, Box, Flags, Ints, Longs, inline, kernel
+from geodist.kernels.lanes import LANES
 from geodist.kernels.memory import read_float64, read_uint32, unchecked, wide
 from geodist.kernels.shapes import AREAS, EMPTY, IRREGULAR, LINES, POINTS, Paths
 
@@ -37,8 +38,7 @@ def decode(data: ArrowBytes, offsets: ArrowOffsets, present: Flags) -> tuple[Sur
 
 def _decode(data: ArrowBytes, offsets: ArrowOffsets, present: Flags, keep_paths: bool) -> tuple[Survey, Paths]:
     rows = len(present)
-    boxes = Boxes(np.empty(rows), np.empty(rows), np.empty(rows), np.empty(rows))
-    found = Survey(np.empty(rows, np.uint8), boxes, np.empty(rows, np.uint8), np.zeros(rows, np.int32))
+    found = Survey(np.empty(rows, np.uint8), blank_boxes(rows), np.empty(rows, np.uint8), np.zeros(rows, np.int32))
     # A vertex takes at least 16 bytes. Pages past the true count are never touched, and are given back below.
     most = int(offsets[-1] - offsets[0]) // 16 if keep_paths else 0
     row_starts, starts = np.zeros(rows + 1, np.int32), np.zeros(most + 1, np.int32)
@@ -47,8 +47,9 @@ def _decode(data: ArrowBytes, offsets: ArrowOffsets, present: Flags, keep_paths:
     if keep_paths:
         paths.starts.resize(path_count + 1, refcheck=False)
         paths.is_hole.resize(path_count, refcheck=False)
-        paths.x.resize(vertex_count, refcheck=False)
-        paths.y.resize(vertex_count, refcheck=False)
+        paths.x.resize(vertex_count + LANES, refcheck=False)
+        paths.y.resize(vertex_count + LANES, refcheck=False)
+        paths = paths._replace(x=paths.x[:vertex_count], y=paths.y[:vertex_count])
     return found, paths
 
 
@@ -166,9 +167,8 @@ def _read(
                 depth -= 1
                 pending, required = stack[2 * depth], stack[2 * depth + 1]
 
-        if kind == EMPTY:
-            box = (np.nan, np.nan, np.nan, np.nan)
-        rows.boxes.xmin[row], rows.boxes.ymin[row], rows.boxes.xmax[row], rows.boxes.ymax[row] = box
+        if kind != EMPTY:
+            store_box(rows.boxes, row, box)
         rows.kinds[row] = IRREGULAR if irregular and kind != EMPTY else kind
         rows.faults[row] = fault
         paths.row_starts[row + 1] = path

@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from geodist.geometry.join import BATCH_PAIRS, JoinInput, Owner, matching_pairs
+from geodist.geometry.join import BATCH_PAIRS, JoinInput, matching_pairs
 from geodist.kernels.jit import Ints
+from geodist.kernels.join import Owner
 from geodist.operators.batch import Values
 
 

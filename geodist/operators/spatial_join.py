@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from geodist.geometry.join import Owner
+from geodist.kernels.join import Owner
 from geodist.operators.base import Context, Operator
 from geodist.operators.batch import Batch
 from geodist.operators.pairs import Matchable, matching_positions

@@ -8,8 +8,8 @@ import numpy as np
 
 from geodist.errors import GeodistError
 from geodist.geometry.extents import meet, union
-from geodist.geometry.join import Owner
 from geodist.geometry.schema import Schema
+from geodist.kernels.join import Owner
 from geodist.operators.spatial_join import Held, JoinPieces, JoinSide
 from geodist.partitioning.tilings import AdaptiveGrid, Tiling
 from geodist.plan.layout import Exchange, Layout, Piece
