@@ -58,7 +58,7 @@ def random_geometry(rng, snap, detail):
 
 
 def awkward(seed, count=60, invalid=False):
-    """By seed: on a lattice, so that vertices are shared and edges collinear; on one that floats cannot hold; or free."""
+    """By seed: on a lattice, with shared vertices and collinear edges; on one that floats cannot hold; or free."""
     rng = np.random.default_rng(seed)
     snap, detail = [(np.round, 8), (lambda xy: np.round(xy, 1), 14), (lambda xy: xy, 120)][seed // 2 % 3]
     made = np.array([random_geometry(rng, snap, detail) for _ in range(count)])

@@ -164,5 +164,5 @@ class Database:
 
     @property
     def _folder(self) -> Folder:
-        self._session.runner  # noqa: B018 - Refuses a closed database.
+        self._session.require_open()
         return self._session.folder

@@ -12,6 +12,7 @@ from geodist.errors import GeodistError
 from geodist.operators.sinks import Sink
 from geodist.plan.lowering import lower
 from geodist.plan.nodes import Node
+from geodist.plan.rules import push_filters, read_newest
 from geodist.storage.folder import Folder
 
 if TYPE_CHECKING:
@@ -27,8 +28,8 @@ class Session:
 
     @property
     def runner(self) -> Runner:
-        if self._runner is None:
-            raise GeodistError(f"The database at {self.folder.path} is closed.")
+        self.require_open()
+        assert self._runner is not None
         return self._runner
 
     def client(self, dashboard: bool = False) -> "Client":
@@ -41,15 +42,24 @@ class Session:
         assert isinstance(runner, DistributedRunner)
         return runner.client
 
+    def newest(self, plan: Node) -> Node:
+        """The plan, reading the newest version of its tables."""
+        self.require_open()
+        return read_newest(plan)
+
+    def require_open(self) -> None:
+        if self._runner is None:
+            raise GeodistError(f"The database at {self.folder.path} is closed.")
+
     def job(self) -> Job:
         return Job(self.runner, self.folder.scratch)
 
     def run(self, name: str, plan: Node, columns: tuple[str, ...], sink: Sink[T]) -> list[T]:
-        """The sink's result for each piece of a prepared plan."""
+        """The sink's result for each piece of a plan."""
         # A database that we may only read can still be queried.
         writable = os.access(self.folder.manifests, os.W_OK)
         with Job(self.runner, self.folder.scratch if writable else None) as job:
-            return job.run_placed(name, lower(plan, frozenset(columns), Shuffle(job)), sink)
+            return job.run_placed(name, lower(push_filters(plan), frozenset(columns), Shuffle(job)), sink)
 
     def close(self) -> None:
         with self._lock:

@@ -17,7 +17,6 @@ from geodist.operators.sinks import Bounds, Collect, count_rows
 from geodist.partitioning.base import Partitioning
 from geodist.plan import nodes
 from geodist.plan.explain import explain
-from geodist.plan.rules import prepare, read_newest
 
 if TYPE_CHECKING:
     import geopandas
@@ -101,12 +100,12 @@ class Table:
         return self._then(nodes.SpatialJoin(self._newest, other._newest, predicate, strategy))
 
     def count(self) -> int:
-        return sum(self._session.run("count", prepare(self._plan), (), count_rows))
+        return sum(self._session.run("count", self._newest, (), count_rows))
 
     @property
     def total_bounds(self) -> Floats:
         """xmin, ymin, xmax, ymax over all rows, or NaNs if none has a geometry."""
-        plan = prepare(self._plan)
+        plan = self._newest
         column = plan.schema.require_geometry("total_bounds")
         if isinstance(plan, nodes.Scan):
             extents = [file.extent for file in plan.table.files]
@@ -115,7 +114,7 @@ class Table:
         return np.array(union(extents) or [np.nan] * 4)
 
     def to_arrow(self) -> pa.Table:
-        table, schema = self._collect(prepare(self._plan))
+        table, schema = self._collect(self._newest)
         return pa.Table.from_arrays(table.columns, schema=schema.geoarrow)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
@@ -130,11 +129,11 @@ class Table:
         """A DataFrame, which is a GeoDataFrame if the table is spatial."""
         from geodist.formats.frames import to_frame
 
-        return to_frame(*self._collect(prepare(self._plan)))
+        return to_frame(*self._collect(self._newest))
 
     @property
     def _newest(self) -> nodes.Node:
-        return read_newest(self._plan)
+        return self._session.newest(self._plan)
 
     def _then(self, plan: nodes.Node) -> "Table":
         return Table(self._session, plan)

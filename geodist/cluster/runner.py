@@ -70,10 +70,11 @@ class ThreadRunner(Runner):
 
         graph = make_tasks(name, calls)
         try:
-            return list(dask.local.get_async(submit, self.threads, graph, list(graph), chunksize=1, callbacks=()))
+            # Told of more threads than there are, Dask keeps a task queued, so no thread waits for it to wake.
+            return list(dask.local.get_async(submit, 2 * self.threads, graph, list(graph), chunksize=1, callbacks=()))
         finally:
             # After an error or Ctrl-C, no task may still be writing when the caller cleans up.
-            wait(started)
+            wait([future for future in started if not future.cancel()])
 
     def close(self, forgotten: Path | None) -> None:
         self._pool.shutdown()

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ GEOMETRY = "geometry"
 _HEADER_BYTES = 100
 _FILE_CODE = 9994
 _SMALLEST_CHUNK_ROWS = 16_384
+_BATCH_ROWS = 4096  # GDAL holds an object for each row of a batch.
 _GDAL_ERRORS = (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, OSError, pa.ArrowException)
 _warnings_lock = threading.Lock()
 
@@ -80,12 +82,13 @@ class ShapefileChunk:
             "NO" if file.has_measures else "FIRST_SHAPE",
             columns=[file.gdal_names[name] for name in names if name in file.gdal_names],
             skip_features=place.first_row,
-            batch_size=place.rows,
+            batch_size=_BATCH_ROWS,
         ) as (_, reader):
-            batch = next(iter(reader), None)
-        if batch is None:
+            batches = list(islice(reader, ceil(place.rows / _BATCH_ROWS)))
+        if not batches:
             return
-        # GDAL passes over deleted records, so the batch may run into the next chunk.
+        batch = pa.concat_batches(batches)
+        # The batch runs into the next chunk, the more so as GDAL passes over deleted records.
         records = batch.column(0).to_numpy()
         batch = batch.slice(0, np.searchsorted(records, place.first_row + place.rows))
         shapes = batch.columns[-1]
@@ -164,8 +167,9 @@ def _check_null_shapes(file: Shapefile, records: Longs) -> None:
     content = np.memmap(file.path, np.uint8, "r")
     # A record is its number, its length, its type, a box, and then its counts of parts and points.
     head = content[np.minimum(starts[:, None] + np.arange(52), len(content) - 1)]
-    is_null = ~head[:, 8:12].any(axis=1) & (head[:, 4:8].any(axis=1) | (lengths <= 4))
-    is_empty = (lengths >= 40) & (lengths <= 80) & ~head[:, 44:48].any(axis=1)
+    has_type = head[:, 8:12].any(axis=1)
+    is_null = ~has_type & (head[:, 4:8].any(axis=1) | (lengths <= 4))
+    is_empty = has_type & (lengths >= 40) & (lengths <= 80) & ~head[:, 44:48].any(axis=1)
     sound = (starts + 8 <= len(content)) & (is_null | is_empty | (lengths == 0))
     if not sound.all():
         raise GeodistError(f"{file.origin} is corrupt: the shape in row {records[np.argmin(sound)]} cannot be read.")

@@ -141,7 +141,7 @@ def find_pairs(
     a, b = build.shapes, probe.shapes
     root = top_level(build.size) + 1
     # Groups split at nodes of about their own size.
-    split = min(top_level(LANES * build.size // probe.size) + 1, root)
+    split = min(top_level(2 * build.size // probe.size) + 1, root)
     count = unsure = wide(0)
     while count + _QUEUE <= len(rows):
         queue = wide(1)

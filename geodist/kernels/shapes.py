@@ -3,7 +3,7 @@
 A path is one point, one line string or one ring. Only x and y are kept.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -57,7 +57,7 @@ def index_shapes(kinds: Flags, boxes: Boxes, paths: Paths) -> Shapes:
 
 def size_in_bytes(shapes: Shapes) -> int:
     trees = (shapes.row_tree, shapes.path_tree, shapes.edge_tree)
-    arrays = [shapes.kinds, *shapes.boxes, *shapes.paths, *(side for tree in trees for side in tree.nodes)]
+    arrays: list[Any] = [shapes.kinds, *shapes.boxes, *shapes.paths, *(side for tree in trees for side in tree.nodes)]
     return sum({id(array): array.nbytes for array in arrays}.values())
 
 

@@ -45,7 +45,7 @@ def search(tree: Tree, boxes: Boxes, window: Box, within: bool) -> Ints:
 @inline
 def node_of(tree: Tree, level: int, item: int) -> int:
     """The node at this level that holds the item."""
-    return tree.level_starts[level] + (item >> (SHIFT * (level + 1)))
+    return wide(tree.level_starts[level]) + (item >> (SHIFT * (level + 1)))
 
 
 @inline

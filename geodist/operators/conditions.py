@@ -55,8 +55,7 @@ class Condition:
                 identifier.replace(exp.to_identifier(alias, quoted=True))
             sql = tree.sql("duckdb", comments=False)
         inputs = {alias: name for name, alias in aliases.items()}
-        params = None if params is None else dict(params) if isinstance(params, Mapping) else list(params)
-        condition = cls(text, sql, inputs, params)
+        condition = cls(text, sql, inputs, _plain(params))
         condition.check(schema)
         return condition
 
@@ -106,6 +105,15 @@ def _parse(text: str) -> exp.Expr:
         if name in _volatile_functions():
             raise GeodistError(f"A filter cannot use {name}(), since each copy of a row must get the same answer.")
     return tree
+
+
+def _plain(value: Any) -> Any:
+    """A copy in Python's own types, since DuckDB does not bind numpy's."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
 
 
 def _resolve(name: str, schema: Schema) -> str:

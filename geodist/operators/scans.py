@@ -41,6 +41,8 @@ class ReadChunk:
             return f"row {first_row + row} of {origin}"
 
         for table in self.chunk.read(self.schema.names):
+            if table.num_rows == 0:
+                continue
             block = MemoryBlock({})
             for column in self.schema.columns:
                 with explained(f"Cannot read the column {column.name!r} of {origin}", pa.ArrowException):

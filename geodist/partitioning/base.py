@@ -66,9 +66,10 @@ class Partitioning(ABC):
 
 
 def default_slots(table_bytes: int, threads: int) -> int:
-    """Slots of a size that is cheap to handle, and enough of them to keep all threads busy."""
+    """Slots of a size that is cheap to handle, and as many for each thread."""
     for_threads = min(4 * threads, table_bytes // _SMALLEST_USEFUL_SLOT)
-    return min(max(1, for_threads, ceil(table_bytes / _SLOT_BYTES)), MAX_SLOTS)
+    slots = max(1, for_threads, ceil(table_bytes / _SLOT_BYTES))
+    return min(slots if slots < threads else slots + -slots % threads, MAX_SLOTS)
 
 
 def whole_number(what: str, value: object, most: int) -> int:

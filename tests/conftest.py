@@ -1,0 +1,31 @@
+from pathlib import Path
+
+import pytest
+from distributed import Client, LocalCluster
+
+import geodist as gd
+
+
+@pytest.fixture
+def db(tmp_path):
+    with gd.connect(tmp_path / "test.geodist") as database:
+        yield database
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the real extracts in ../shared/data are absent")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def client():
+    """Two real worker processes."""
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster,
+        Client(cluster, set_as_default=False) as connected,
+    ):
+        yield connected

@@ -1,0 +1,97 @@
+"""The same code, embedded and on worker processes."""
+
+import os
+import subprocess
+import sys
+
+import dask
+import psutil
+import pytest
+from geometries import awkward, brute_force, frame, pairs
+
+import geodist as gd
+
+
+def resident_keys():
+    from geodist.storage.cache import resident
+
+    return list(resident._values)
+
+
+@pytest.mark.parametrize("kind", ["client", "cluster", "address"])
+def test_the_main_job_on_worker_processes(client, tmp_path, kind):
+    left, right = awkward(0)[:60], awkward(1)
+    frame(left).to_parquet(tmp_path / "left.parquet", row_group_size=10)
+    cluster = {"client": client, "cluster": client.cluster, "address": client.scheduler.address}[kind]
+    with gd.connect(cluster=cluster) as db:
+        a = db.create_table("a", tmp_path / "left.parquet", partition=gd.AdaptiveGrid(6))
+        b = db.create_table("b", frame(right), partition=a.partitioning).filter("id % ? = 0", [2])
+        expected = [(i, j) for i, j in brute_force(left, right, "intersects") if j % 2 == 0]
+        for strategy in ("copartitioned", "broadcast", "repartition"):
+            assert pairs(a.sjoin(b, strategy=strategy)) == expected
+        with pytest.raises(gd.GeodistError, match="Could not convert"):
+            a.filter("('x' || id)::INT > 0").count()
+    assert client.submit(sum, [1, 2]).result() == 3
+    assert not [key for keys in client.run(resident_keys).values() for key in keys if str(db.path) in key[0]]
+
+
+def test_slots_stay_resident_on_one_worker_each(client, tmp_path):
+    shapes = awkward(0, 200)[:200]
+    lines = frame(shapes[[shape.geom_type == "LineString" for shape in shapes]])
+    (tmp_path / "osm").mkdir()
+    for layer in ("roads", "waterways"):
+        lines.to_file(tmp_path / "osm" / f"{layer}.shp")
+    for _ in range(2):
+        with gd.connect(tmp_path / "db", cluster=client) as db:
+            if not db.tables:
+                db.load_osm(tmp_path / "osm", partition=gd.AdaptiveGrid(8))
+            assert db["roads"].sjoin(db["waterways"]).count() == len(lines.sjoin(lines))
+    first, second = (
+        {key[0].rsplit("slot-")[1][:5] for key in keys if str(db.path) in key[0]}
+        for keys in client.run(resident_keys).values()
+    )
+    assert len(first) == len(second) == 4
+    assert not first & second
+
+
+def test_embedded_listens_only_on_loopback_and_leaves_no_trace():
+    def listening():
+        return {link.laddr for link in psutil.Process().net_connections() if link.status == psutil.CONN_LISTEN}
+
+    before, config, environment = listening(), dict(dask.config.config), dict(os.environ)
+    with gd.connect() as db:
+        table = db.create_table("t", frame(awkward(0)), partition=gd.AdaptiveGrid(4))
+        count = table.sjoin(table).count()
+        assert listening() == before
+        assert db.client.submit(sum, [1, 2]).result() == 3
+        assert table.sjoin(table).count() == count
+        assert {address.ip for address in listening() - before} == {"127.0.0.1"}
+    assert listening() == before
+    assert (dask.config.config, dict(os.environ)) == (config, environment)
+
+
+def test_a_script_needs_no_main_guard_and_prints_nothing_else(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import sys, geodist as gd\n"
+        "assert not {'pandas', 'distributed'} & set(sys.modules)\n"
+        "import pyarrow as pa\n"
+        "print(gd.connect().create_table('t', pa.table({'a': [1, 2]})).count())\n"
+    )
+    gd.connect().close()
+    result = subprocess.run([sys.executable, script], capture_output=True, text=True)
+    assert (result.stdout, result.stderr) == ("2\n", "")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"cluster": 4}, "takes a Dask Client"),
+        ({"memory_limit": "lots"}, "memory_limit"),
+        ({"threads": 0}, "threads"),
+        ({"path": "s3://bucket/db"}, "local or mounted"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(gd.GeodistError, match=message):
+        gd.connect(**options)

@@ -1,0 +1,182 @@
+"""What is on disk: commits, reopening, and damage."""
+
+import json
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import geopandas as gpd
+import pytest
+import shapely
+from geometries import awkward, brute_force, frame, pairs
+
+import geodist as gd
+from geodist.storage.cache import Cache, resident
+
+
+def listing(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def python(code, *arguments):
+    return subprocess.run([sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True)
+
+
+def test_a_moved_database_reopens_in_a_new_process(db, tmp_path):
+    shapes = awkward(0)
+    table = db.create_table("a", frame(shapes), partition=gd.AdaptiveGrid(5))
+    db.create_table("b", table, partition=gd.CellGrid(0.1, 0, 1 / 3, 2, 7, 4))
+    described = [db[name].partitioning.to_json() for name in "ab"]
+    db.close()
+    code = """if True:
+        import sys, geodist as gd
+        db = gd.connect(sys.argv[1])
+        print([db[name].partitioning.to_json() for name in "ab"], db["a"].sjoin(db["a"]).count())
+    """
+    result = python(code, db.path.rename(tmp_path / "moved"))
+    assert result.stdout == f"{described} {len(brute_force(shapes, shapes, 'intersects'))}\n", result.stderr
+
+
+def test_home_files_are_a_geoparquet_dataset(db):
+    shapes = awkward(0)
+    db.create_table("t", frame(shapes), partition=gd.AdaptiveGrid(5))
+    stored = gpd.read_parquet(next(db.path.glob("data/*/home"))).sort_values("id")
+    assert stored.crs == "EPSG:25832"
+    assert shapely.to_wkb(stored.geometry).tolist() == shapely.to_wkb(shapes).tolist()
+
+
+def test_queries_read_the_newest_version(db):
+    table = db.create_table("t", frame([shapely.Point(0, 0)]))
+    query = table.filter("id >= 0")
+    with gd.connect(db.path) as other:
+        other.create_table("t", frame([shapely.Point(0, 0)] * 3), replace=True)
+        assert query.count() == 3
+        other.drop_table("t")
+    with pytest.raises(gd.GeodistError, match="Unknown table 't'"):
+        query.count()
+
+
+@pytest.mark.parametrize("name", ["../../escape", "a/b", "q\"uo'te", "Straße 東", "." * 300])
+def test_any_name_stays_inside(db, tmp_path, name):
+    assert db.create_table(name, frame([shapely.Point(0, 0)], **{name: [1]})).select(name).to_arrow().to_pydict() == {
+        name: [1]
+    }
+    assert db.tables == [name]
+    assert list(tmp_path.iterdir()) == [db.path]
+
+
+def test_racing_writers_lose_nothing(db):
+    barrier = threading.Barrier(4)
+
+    def write(number):
+        with gd.connect(db.path) as own:
+            barrier.wait()
+            own.create_table(f"t{number}", frame([shapely.Point(0, 0)]))
+            try:
+                return own.create_table("shared", frame([shapely.Point(0, 0)] * (number + 1))).count()
+            except gd.GeodistError:
+                return 0
+
+    with ThreadPoolExecutor(4) as pool:
+        counts = [count for count in pool.map(write, range(4)) if count]
+    assert db.tables == ["shared", "t0", "t1", "t2", "t3"]
+    assert counts == [db["shared"].count()]
+    assert len(list(db.path.glob("data/*"))) == 5
+
+
+def test_a_failed_load_changes_nothing(db, tmp_path):
+    db.create_table("roads", frame([shapely.Point(0, 0)]))
+    before = listing(db.path)
+    for layer, x in [("roads", 1), ("water", float("inf"))]:
+        frame([shapely.Point(1, 1)]).to_file(tmp_path / f"{layer}.shp")
+        content = (tmp_path / f"{layer}.shp").read_bytes()
+        (tmp_path / f"{layer}.shp").write_bytes(content[:-16] + shapely.Point(x, 1).wkb[-16:])
+    with pytest.raises(gd.GeodistError, match="water.shp"):
+        db.load_osm(tmp_path, replace=True)
+    assert listing(db.path) == before
+
+
+@pytest.mark.parametrize("step", ["operators.sinks.spill", "operators.sinks.checksum", "storage.folder.dump_manifest"])
+def test_a_killed_load_changes_nothing(db, step):
+    db.create_table("t", frame(awkward(0)))
+    before = pairs(db["t"].sjoin(db["t"]))
+    code = f"""if True:
+        import os, sys, geodist as gd
+        db = gd.connect(sys.argv[1])
+        gd.{step} = lambda *_: os.kill(os.getpid(), 9)
+        db.create_table("t", db["t"].filter("id < 5"), replace=True)
+    """
+    assert python(code, db.path).returncode == -9
+    assert pairs(db["t"].sjoin(db["t"])) == before
+    db.create_table("next", db["t"])
+    assert {path.name for path in (db.path / "_geodist" / "scratch").iterdir()} <= {"guard"}
+
+
+def test_foreign_folders_and_newer_formats_are_refused_untouched(db, tmp_path):
+    (tmp_path / "photos").mkdir()
+    (tmp_path / "photos" / "cat.jpg").write_text("cat")
+    (db.path / "_geodist" / "0000000001.json").write_text(json.dumps({"format": 99}))
+    before = listing(tmp_path)
+    for path, message in [
+        (tmp_path / "photos", "not a geodist database"),
+        (tmp_path / "photos" / "cat.jpg", "is a file"),
+        (db.path, "format 99, which is newer"),
+    ]:
+        with pytest.raises(gd.GeodistError, match=message):
+            gd.connect(path)
+    assert listing(tmp_path) == before
+
+
+@pytest.mark.parametrize("change", [lambda text: text[:-9], lambda text: text.replace('"data/', '"data/../../')])
+def test_a_corrupt_manifest(db, change):
+    db.create_table("t", frame([shapely.Point(0, 0)]))
+    manifest = db.path / "_geodist" / "0000000001.json"
+    manifest.write_text(change(manifest.read_text()))
+    with pytest.raises(gd.GeodistError, match="manifest .*0000000001.json is corrupt"):
+        gd.connect(db.path)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda file, content: file.unlink(), "missing"),
+        (lambda file, content: file.write_bytes(content[:-1]), "truncated"),
+        (lambda file, content: file.write_bytes(content[:3000] + b"x" * 8 + content[3008:]), "corrupt"),
+        (lambda file, content: file.write_bytes(content[:-4] + b"none"), "corrupt"),
+    ],
+)
+def test_damaged_slot_files(db, damage, message):
+    table = db.create_table("t", frame(awkward(4)), partition=gd.AdaptiveGrid(1))
+    [file] = db.path.glob("data/*/home/*")
+    damage(file, file.read_bytes())
+    for query in (table.to_arrow, table.sjoin(table).count):
+        with pytest.raises(gd.GeodistError, match=f"{file.name} is .*{message}"):
+            query()
+
+
+def test_closing_frees_a_temporary_database():
+    held = resident.bytes
+    with gd.connect() as db:
+        table = db.create_table("t", frame(awkward(0)))
+        table.to_arrow()
+        assert resident.bytes > held
+    assert resident.bytes == held
+    assert not db.path.exists()
+    with pytest.raises(gd.GeodistError, match="closed"):
+        table.count()
+
+
+def test_a_tiny_memory_limit_still_answers():
+    shapes = awkward(0)
+    with gd.connect(memory_limit="20 kB") as db:
+        table = db.create_table("t", frame(shapes), partition=gd.AdaptiveGrid(6))
+        assert pairs(table.sjoin(table)) == brute_force(shapes, shapes, "intersects")
+        assert resident.bytes <= 10_000
+
+
+def test_the_cache_drops_what_was_used_longest_ago():
+    cache, loads = Cache(limit=2), []
+    for key in "abacab":
+        cache.get(key, lambda key=key: loads.append(key), lambda _: 1)
+    assert loads == list("abcb")
