@@ -21,9 +21,13 @@ def data():
 
 
 @pytest.fixture(scope="session")
-def client():
+def loopback():
+    return {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+
+
+@pytest.fixture(scope="session")
+def client(loopback):
     """Two real worker processes."""
-    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster,
         Client(cluster, set_as_default=False) as connected,

@@ -6,8 +6,11 @@ import sys
 
 import dask
 import psutil
+import pyarrow as pa
 import pytest
+from distributed import Client, LocalCluster, get_task_stream
 from geometries import awkward, brute_force, frame, pairs
+from relations import judge, random_table, rows_of, unordered
 
 import geodist as gd
 
@@ -15,7 +18,7 @@ import geodist as gd
 def resident_keys():
     from geodist.storage.cache import resident
 
-    return list(resident._values)
+    return [paths for paths, _ in resident._values]
 
 
 @pytest.mark.parametrize("kind", ["client", "cluster", "address"])
@@ -52,6 +55,45 @@ def test_slots_stay_resident_on_one_worker_each(client, tmp_path):
     )
     assert len(first) == len(second) == 4
     assert not first & second
+
+
+def test_keys_shapes_and_slots_on_worker_processes(client):
+    left, right = random_table(0, 500), random_table(1, 90)
+    with gd.connect(cluster=client) as db:
+        a = db.create_table("a", left, partition=gd.Balanced("k", 5, spread_by="t"))
+        b = db.create_table("b", right, partition=gd.Range("v", 3))
+        expected = judge("SELECT a.t, count(*), avg(b.v) FROM a FULL JOIN b USING (k) GROUP BY 1", a=left, b=right)
+        for strategy in ("broadcast", "repartition"):
+            joined = a.join(b, "k", how="outer", strategy=strategy)
+            assert unordered(rows_of(joined.group_by("t").agg(n="count(*)", v="avg(v_right)"))) == unordered(expected)
+        assert rows_of(a.sort("id", descending=True).select("id").limit(2)) == [(499,), (498,)]
+        assert a.lookup([0]).count() == left["k"].to_pylist().count(0)
+        assert len(set(a.slots.map(lambda _: os.getpid()).collect()) - {os.getpid()}) == 2
+        assert a.slots.map(lambda slot: slot[:1]).to_table().count() == 5
+        a.slots.put(0, a.slots[0][:1])
+        assert len(a.slots[0]) == 1
+        with pytest.raises(gd.GeodistError, match=r"(?s)slot \d.*Traceback.*KeyError: 'nope'"):
+            a.slots.map(lambda slot: slot["nope"]).collect()
+
+
+def test_a_shuffle_join_on_one_thread_and_then_on_other_workers(loopback):
+    with (
+        LocalCluster(n_workers=1, threads_per_worker=1, **loopback) as cluster,
+        Client(cluster, set_as_default=False) as client,
+        gd.connect(cluster=client) as db,
+    ):
+        table = db.create_table("t", pa.table({"k": range(1000)}), partition=gd.Random(64))
+        moved = table.repartition(gd.Hash("k", 64))
+        with get_task_stream(client) as stream:
+            assert moved.join(moved, "k").count() == 1000
+        assert len(stream.data) <= 3
+        [first] = set(moved.slots.map(lambda _: os.getpid()).collect())
+        cluster.scale(2)
+        client.wait_for_workers(2)
+        assert len(set(moved.slots.map(lambda _: os.getpid()).collect())) == 2
+        client.retire_workers([address for address, pid in client.run(os.getpid).items() if pid == first])
+        assert first not in moved.slots.map(lambda _: os.getpid()).collect()
+        assert moved.join(table, "k").count() == 1000
 
 
 def test_embedded_listens_only_on_loopback_and_leaves_no_trace():

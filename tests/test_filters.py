@@ -89,9 +89,9 @@ def test_conditions(people, condition, params, expected):
     [
         ("nme = 1", "Unknown column 'nme'. Did you mean 'name'"),
         ("id +", "Cannot parse"),
-        ("", "one SQL condition"),
-        ("true; DROP TABLE rows", "one SQL condition"),
-        ("id + 1", "gives BIGINT"),
+        ("", "one SQL expression"),
+        ("true; DROP TABLE rows", "one SQL expression"),
+        ("id + 1", "gives int64"),
         ("frobnicate(id)", "frobnicate"),
         ("id > avg(id)", "aggregate"),
         ("row_number() OVER () < 2", "window"),

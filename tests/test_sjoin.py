@@ -9,9 +9,9 @@ import shapely
 from geometries import awkward, brute_force, frame, pairs
 
 import geodist as gd
-from geodist.cluster import shuffle
 from geodist.geometry.predicates import PREDICATES
-from geodist.operators import pairs as pair_operators
+from geodist.operators import repeats
+from geodist.plan import layout
 
 TILINGS = [
     gd.CellGrid(0, 0, 1, 1, 12, 5),
@@ -40,7 +40,7 @@ def test_tilings_and_strategies(db, seed):
 
 @pytest.mark.parametrize("strategy", [None, "broadcast", "repartition"])
 def test_joins_of_joins(db, strategy, monkeypatch):
-    monkeypatch.setattr(pair_operators, "BATCH_PAIRS", 500)
+    monkeypatch.setattr(repeats, "BATCH_PAIRS", 500)
     shapes = awkward(1, 12)
     table = db.create_table("t", frame(shapes), partition=TILINGS[0])
     once = brute_force(shapes, shapes, "intersects")
@@ -88,7 +88,7 @@ def test_nothing_to_join_keeps_the_schema(db, strategy):
 
 
 def test_half_of_all_rows_at_one_point(db, monkeypatch):
-    monkeypatch.setattr(shuffle, "PIECE_BYTES", 1)
+    monkeypatch.setattr(layout, "PIECE_BYTES", 1)
     rng = np.random.default_rng(0)
     points = shapely.points(np.concatenate([np.full((3000, 2), 5.0), rng.uniform(0, 10, (3000, 2))]))
     table = db.create_table("t", frame(points), partition=gd.CellGrid(0, 0, 5, 5, 2, 4))

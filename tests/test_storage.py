@@ -97,7 +97,9 @@ def test_a_failed_load_changes_nothing(db, tmp_path):
     assert listing(db.path) == before
 
 
-@pytest.mark.parametrize("step", ["operators.sinks.spill", "operators.sinks.checksum", "storage.folder.dump_manifest"])
+@pytest.mark.parametrize(
+    "step", ["operators.sinks.spill", "operators.sinks.write_synced", "storage.folder.dump_manifest"]
+)
 def test_a_killed_load_changes_nothing(db, step):
     db.create_table("t", frame(awkward(0)))
     before = pairs(db["t"].sjoin(db["t"]))

@@ -16,8 +16,9 @@ from geodist.formats.osm import find_layers, open_layers
 from geodist.formats.paths import open_path
 from geodist.formats.region import Region, parse_region
 from geodist.geometry.crs import parse_crs
-from geodist.partitioning.base import Partitioning
-from geodist.partitioning.round_robin import RoundRobin
+from geodist.partitioning.base import Partitioning, check_partitioning
+from geodist.partitioning.dealt import RoundRobin
+from geodist.partitioning.keyed import KeyPartitioning
 from geodist.partitioning.tilings import AdaptiveGrid
 from geodist.plan import nodes
 from geodist.storage.manifest import Manifest
@@ -38,10 +39,10 @@ def load_osm(
     if not isinstance(source, str | os.PathLike):
         raise GeodistError(f"load_osm takes the path of a zip or folder, not a {type(source).__name__}.")
     extract, area = _absolute(source), _parse_area(region, cut)
-    _check_partitioning(partition)
+    partition = None if partition is None else check_partitioning(partition)
     found = find_layers(extract, _names("layers", layers))
     check = _name_check(session, found, replace)
-    with session.job() as job:
+    with session.job(writes=True) as job:
         sources = open_layers(extract, found, encoding, job.scratch, job.run_all, job.threads)
         plans = {
             name: _in_area(nodes.Counted(nodes.Read(layer.with_crs(parse_crs(crs))), name), name, area, cut)
@@ -73,9 +74,9 @@ def create_table(
     if not isinstance(name, str) or not name:
         raise GeodistError(f"A table's name is text that is not empty, not {name!r}.")
     area, wanted = _parse_area(region, cut), _names("columns", columns)
-    _check_partitioning(partition)
+    partition = None if partition is None else check_partitioning(partition)
     check = _name_check(session, [name], replace)
-    with session.job() as job:
+    with session.job(writes=True) as job:
         if isinstance(data, str | os.PathLike):
             source = open_path(_absolute(data), layer, encoding, job.scratch, job.run_all, job.threads)
             plan: nodes.Node = nodes.Read(source.with_crs(parse_crs(crs)))
@@ -85,14 +86,24 @@ def create_table(
             plan = nodes.Read(open_frame(data, job.scratch).with_crs(parse_crs(crs)))
         elif crs is not None:
             raise GeodistError("crs= applies only to files and frames; a Table keeps the CRS that it was loaded with.")
+        elif isinstance(data, nodes.Repartition):
+            plan, partition = data.input, partition or data.target
         else:
             plan = data
         geometry = plan.schema.geometry
         if wanted is not None:
-            plan = nodes.Select(plan, (*wanted, *([] if geometry is None or geometry in wanted else [geometry])))
-        partition = partition or (RoundRobin() if geometry is None else AdaptiveGrid())
+            plan = nodes.Project.selecting(
+                plan, (*wanted, *([] if geometry is None or geometry in wanted else [geometry]))
+            )
+        partition = partition or _default_partitioning(plan)
         write_tables(job, session.folder, {name: _in_area(plan, name, area, cut)}, partition, "create_table", check)
     return job.tallies[name, "repaired"]
+
+
+def _default_partitioning(plan: nodes.Node) -> Partitioning:
+    if isinstance(plan.partitioning, KeyPartitioning):
+        return plan.partitioning
+    return RoundRobin() if plan.schema.geometry is None else AdaptiveGrid()
 
 
 def _absolute(path: str | os.PathLike[str]) -> Path:
@@ -107,11 +118,6 @@ def _names(argument: str, names: str | Sequence[str] | None) -> list[str] | None
     if not all(isinstance(name, str) for name in listed) or (argument == "layers" and not listed):
         raise GeodistError(f"{argument}= takes a list of names, not {names!r}.")
     return listed
-
-
-def _check_partitioning(partition: object) -> None:
-    if not isinstance(partition, Partitioning | None):
-        raise GeodistError(f"partition= takes a partitioning such as gd.AdaptiveGrid(), not {partition!r}.")
 
 
 def _name_check(session: Session, names: Iterable[str], replace: bool) -> Callable[[Manifest], None]:

@@ -3,7 +3,9 @@
 import os
 import tempfile
 import threading
-from typing import TYPE_CHECKING
+import weakref
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from geodist.cluster.job import Job
 from geodist.cluster.runner import Runner, T, ThreadRunner
@@ -12,7 +14,7 @@ from geodist.errors import GeodistError
 from geodist.operators.sinks import Sink
 from geodist.plan.lowering import lower
 from geodist.plan.nodes import Node
-from geodist.plan.rules import push_filters, read_newest
+from geodist.plan.rules import optimize, read_newest
 from geodist.storage.folder import Folder
 
 if TYPE_CHECKING:
@@ -25,6 +27,7 @@ class Session:
         self._runner: Runner | None = runner
         self._temporary = temporary
         self._lock = threading.Lock()
+        self._finalizers: list[weakref.finalize[..., Any]] = []
 
     @property
     def runner(self) -> Runner:
@@ -43,27 +46,36 @@ class Session:
         return runner.client
 
     def newest(self, plan: Node) -> Node:
-        """The plan, reading the newest version of its tables."""
+        return self.newest_of([plan])[0]
+
+    def newest_of(self, plans: Sequence[Node]) -> list[Node]:
+        """The plans, reading the newest version of their tables."""
         self.require_open()
-        return read_newest(plan)
+        return read_newest(plans)
 
     def require_open(self) -> None:
         if self._runner is None:
             raise GeodistError(f"The database at {self.folder.path} is closed.")
 
-    def job(self) -> Job:
-        return Job(self.runner, self.folder.scratch)
-
-    def run(self, name: str, plan: Node, columns: tuple[str, ...], sink: Sink[T]) -> list[T]:
-        """The sink's result for each piece of a plan."""
+    def job(self, writes: bool = False) -> Job:
         # A database that we may only read can still be queried.
-        writable = os.access(self.folder.manifests, os.W_OK)
-        with Job(self.runner, self.folder.scratch if writable else None) as job:
-            return job.run_placed(name, lower(push_filters(plan), frozenset(columns), Shuffle(job)), sink)
+        has_scratch = writes or os.access(self.folder.manifests, os.W_OK)
+        return Job(self.runner, self.folder.scratch if has_scratch else None, is_long=writes)
+
+    def run(self, name: str, plan: Node, columns: tuple[str, ...], sink: Sink[T], ordered: bool = False) -> list[T]:
+        """The sink's result for each piece of a plan."""
+        with self.job() as job:
+            return job.drain(name, lower(optimize(plan, ordered), frozenset(columns), Shuffle(job)), sink)
+
+    def at_close(self, finalizer: "weakref.finalize[..., Any]") -> None:
+        with self._lock:
+            self._finalizers = [*(waiting for waiting in self._finalizers if waiting.alive), finalizer]
 
     def close(self) -> None:
         with self._lock:
             runner, self._runner = self._runner, None
+        for finalizer in self._finalizers:
+            finalizer()
         if runner is not None:
             # A cluster that outlives us keeps a lasting database warm for the next client.
             runner.close(self.folder.path if self._temporary or runner.is_embedded else None)

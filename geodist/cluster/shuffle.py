@@ -5,22 +5,19 @@ inputs + outputs tasks, holds one piece in memory for each thread, and loses not
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
-import numpy as np
-
-from geodist.cluster.job import Job
+from geodist.cluster.job import Job, draining
 from geodist.geometry.extents import union
 from geodist.geometry.schema import Schema
 from geodist.operators.scans import Gather
-from geodist.operators.sinks import SPILL_ROWS, Spill, Spilled
-from geodist.partitioning.base import Partitioning, Sample, default_slots
-from geodist.plan.layout import Layout, Piece
+from geodist.operators.sinks import Count, Sample, Spill, Spilled
+from geodist.partitioning.base import Partitioning, default_slots
+from geodist.plan.layout import Layout, Piece, bounded
 
-# A slot that holds more, as when half of all rows lie at one point, is cut into several pieces.
-PIECE_BYTES = 128 << 20
-PIECE_ROWS = 4 * SPILL_ROWS
+Inputs = Sequence[tuple[Layout, Schema]]
 
 
 @dataclass
@@ -31,62 +28,62 @@ class Shuffle:
     def workers(self) -> int:
         return len(self.job.workers)
 
+    @property
+    def threads(self) -> int:
+        return self.job.threads
+
+    def count(self, layout: Layout, enough: int | None) -> list[int]:
+        if layout.is_exact:
+            return [piece.rows for piece in layout.home]
+        return self.job.drain("count", layout, Count(enough))
+
     def store(self, layout: Layout, schema: Schema) -> Layout:
-        [spilled] = self._spill([(layout, schema)], None)
-        return _unpartitioned(spilled, schema.geometry)
+        return _as_they_came(*self._spill([(layout, schema)], None))
 
-    def repartition(self, inputs: Sequence[tuple[Layout, Schema]], partitioning: Partitioning) -> list[Layout]:
-        schemas = [schema for _, schema in inputs]
-        if not partitioning.is_fitted:
-            # Sources are read once: the rows wait in scratch files until all of them have been seen.
-            tables = self._spill(inputs, None)
-            samples = [part.sample for table in tables for part in table if part.sample]
-            slots = default_slots(max(sum(part.bytes for part in table) for table in tables), self.job.threads)
-            partitioning = partitioning.fitted(slots, Sample(*np.concatenate([np.empty((3, 0)), *samples], axis=1)))
-            inputs = [(_unpartitioned(table, None), schema) for table, schema in zip(tables, schemas, strict=True)]
-        tables = self._spill(inputs, partitioning)
-        return [_by_slot(table, schema, partitioning) for table, schema in zip(tables, schemas, strict=True)]
+    def repartition(self, inputs: Inputs, partitioning: Partitioning) -> list[Layout]:
+        if not partitioning.is_ready:
+            if not all(layout.is_stored and layout.is_exact for layout, _ in inputs):
+                # Inputs are computed once: the rows wait in scratch files until all of them have been seen.
+                stored = map(_as_they_came, self._spill(inputs, None))
+                inputs = [(layout, schema) for layout, (_, schema) in zip(stored, inputs, strict=True)]
+            partitioning = self._fit(inputs, partitioning)
+        return [_by_slot(parts, partitioning) for parts in self._spill(inputs, partitioning)]
 
-    def _spill(self, inputs: Sequence[tuple[Layout, Schema]], partitioning: Partitioning | None) -> list[list[Spilled]]:
+    def _fit(self, inputs: Inputs, partitioning: Partitioning) -> Partitioning:
+        sized = partitioning.with_default_slots(default_slots(max(layout.bytes for layout, _ in inputs), self.threads))
+        if not sized.needs_sample:
+            return sized
+        work = [draining(piece, layout, Sample(schema, sized)) for layout, schema in inputs for piece in layout.home]
+        return sized.fitted([sample for samples in self.job.run("sample", work) for sample in samples])
+
+    def _spill(self, inputs: Inputs, partitioning: Partitioning | None) -> list[list[Spilled]]:
         work = [
-            (piece.operator, Spill(schema, self.job.scratch, partitioning))
+            draining(piece, layout, Spill(schema, self.job.scratch, partitioning, first_row))
             for layout, schema in inputs
-            for piece in layout.home
+            for piece, first_row in zip(layout.home, accumulate((p.rows for p in layout.home), initial=0), strict=False)
         ]
-        results = iter(self.job.run_each("partition" if partitioning else "read", work))
+        results = iter(self.job.run("partition" if partitioning else "read", work))
         return [[part for _ in layout.home for part in next(results)] for layout, _ in inputs]
 
 
-def _unpartitioned(parts: list[Spilled], sort_by: str | None) -> Layout:
-    pieces = [_piece([part], number, False, sort_by) for number, part in enumerate(parts)]
-    return Layout(pieces, len(pieces), None, True, "Stored")
+def _as_they_came(parts: list[Spilled]) -> Layout:
+    pieces = [_piece([part], number, False) for number, part in enumerate(parts)]
+    return Layout(pieces, max(len(pieces), 1), None, True, "Stored", is_exact=True)
 
 
-def _by_slot(parts: list[Spilled], schema: Schema, partitioning: Partitioning) -> Layout:
+def _by_slot(parts: list[Spilled], partitioning: Partitioning) -> Layout:
     buckets = defaultdict(list)
     for part in parts:
         buckets[part.bucket].append(part)
-    pieces = [
-        _piece(group, bucket // 2, bool(bucket % 2), schema.geometry)
-        for bucket in sorted(buckets)
-        for group in _bounded(buckets[bucket])
-    ]
-    return Layout(pieces, partitioning.slot_count, partitioning, True, "Repartitioned")
+    pieces = []
+    for bucket, held in sorted(buckets.items()):
+        slot, copies = divmod(bucket, 2)
+        sized = ((part, part.segment.rows, part.bytes) for part in held)
+        pieces += [_piece(g, slot, bool(copies)) for g in (bounded(sized) if partitioning.can_split(slot) else [held])]
+    return Layout(pieces, partitioning.slot_count, partitioning, True, "Repartitioned", is_exact=True)
 
 
-def _piece(parts: list[Spilled], slot: int, copies: bool, sort_by: str | None) -> Piece:
+def _piece(parts: list[Spilled], slot: int, copies: bool) -> Piece:
     segments = [part.segment for part in parts]
     rows, size = sum(segment.rows for segment in segments), sum(part.bytes for part in parts)
-    return Piece(Gather(segments, sort_by), slot, copies, rows, size, union(part.extent for part in parts))
-
-
-def _bounded(parts: list[Spilled]) -> Iterator[list[Spilled]]:
-    group: list[Spilled] = []
-    rows = size = 0
-    for part in parts:
-        if group and (size + part.bytes > PIECE_BYTES or rows + part.segment.rows > PIECE_ROWS):
-            yield group
-            group, rows, size = [], 0, 0
-        group.append(part)
-        rows, size = rows + part.segment.rows, size + part.bytes
-    yield group
+    return Piece(Gather(segments), slot, copies, rows, size, union(part.extent for part in parts))

@@ -12,12 +12,12 @@ import pyarrow as pa
 from geodist.errors import GeodistError, explained
 from geodist.formats.geoarrow import geometry_columns, to_wkb
 from geodist.formats.source import CHUNK_BYTES, Place, Source, attribute, geometry
+from geodist.geometry.buffers import single
 from geodist.geometry.crs import parse_crs, to_pyproj
 from geodist.geometry.schema import Schema
-from geodist.geometry.wkb import from_objects, single, to_objects
+from geodist.geometry.wkb import from_objects, to_objects
 from geodist.storage.spill import Segment, spill
 
-_ORIGIN = "the data"
 _CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
 
@@ -31,7 +31,7 @@ class SpilledChunk:
         yield to_wkb(self.segment.read().select(names), self.encodings)
 
 
-def open_frame(data: Any, scratch: Path) -> Source:
+def open_frame(data: Any, scratch: Path, origin: str = "the data") -> Source:
     """The rows go to the workers through the scratch folder, as a task graph is no place for data."""
     primary = None
     if isinstance(data, geopandas.GeoSeries):
@@ -41,7 +41,7 @@ def open_frame(data: Any, scratch: Path) -> Source:
         data = _frame_to_arrow(data)
     if not hasattr(data, "__arrow_c_stream__"):
         raise GeodistError(
-            f"Cannot make a table from a {type(data).__name__}. Give a path, a (Geo)DataFrame, Arrow data or a Table."
+            f"Cannot make a table from {origin}: its type is {type(data).__name__}, not a (Geo)DataFrame or Arrow data."
         )
     with explained("Cannot read the Arrow data", pa.ArrowException, OSError):
         reader = data.to_reader() if isinstance(data, pa.Table) else pa.RecordBatchReader.from_stream(data)
@@ -53,10 +53,10 @@ def open_frame(data: Any, scratch: Path) -> Source:
         encodings = {name: encoding for name, (encoding, _) in geometries.items()}
         chunks, first_row = [], 0
         for table in _chunked(reader):
-            place = Place(_ORIGIN, first_row, table.num_rows, table.nbytes)
+            place = Place(origin, first_row, table.num_rows, table.nbytes)
             chunks.append(SpilledChunk(spill(table.unify_dictionaries(), scratch), encodings, place))
             first_row += table.num_rows
-    return Source(_ORIGIN, schema, tuple(chunks))
+    return Source(origin, schema, tuple(chunks))
 
 
 def to_frame(table: pa.Table, schema: Schema) -> pd.DataFrame:
@@ -71,7 +71,7 @@ def to_frame(table: pa.Table, schema: Schema) -> pd.DataFrame:
             columns[column.name] = values.to_pandas(types_mapper={column.type: nullable}.get)
         else:
             columns[column.name] = values.to_pandas()
-    frame = pd.DataFrame(columns, copy=False)
+    frame = pd.DataFrame(columns, copy=True)  # Arrow's buffers are read-only, and may be resident.
     return frame if schema.geometry is None else geopandas.GeoDataFrame(frame, geometry=schema.geometry)
 
 

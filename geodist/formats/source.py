@@ -7,9 +7,11 @@ from typing import Protocol
 import pyarrow as pa
 
 from geodist.errors import GeodistError, explained
+from geodist.geometry.buffers import single
 from geodist.geometry.crs import Crs, crs_name, require_same_crs, same_crs
 from geodist.geometry.schema import Column, Schema
-from geodist.geometry.wkb import WKB, single
+from geodist.geometry.wkb import WKB
+from geodist.partitioning.keys import kind_of
 
 CHUNK_BYTES = 64 << 20
 
@@ -50,6 +52,19 @@ class Source:
             )
         columns = tuple(replace(c, crs=c.crs or crs) if c.is_geometry else c for c in self.schema.columns)
         return replace(self, schema=replace(self.schema, columns=columns))
+
+    def shaped_as(self, schema: Schema, owner: str) -> "Source":
+        """The same rows, to be read with the columns and types of a table."""
+        if odd := sorted(set(self.schema.names) ^ set(schema.names)):
+            raise GeodistError(f"Only one of {self.origin} and {owner} has the columns {', '.join(odd)}.")
+        for wanted in schema.columns:
+            given = self.schema[wanted.name]
+            kinds = {kind_of(given.type), kind_of(wanted.type)} - {"null"}
+            if self.chunks and (len(kinds) > 1 or given.is_geometry != wanted.is_geometry):
+                raise GeodistError(f"The column {wanted.name!r} is {wanted.type} in {owner}, and not {given.type}.")
+            if self.chunks:
+                require_same_crs(wanted.crs, given.crs, owner, self.origin)
+        return replace(self, schema=schema)
 
 
 def attribute(field: pa.Field) -> Column:

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -52,6 +52,10 @@ class Schema:
     def select(self, names: Iterable[str]) -> "Schema":
         columns = tuple(self[name] for name in names)
         return Schema(columns, self.geometry if any(column.name == self.geometry for column in columns) else None)
+
+    def keeping(self, names: Collection[str]) -> "Schema":
+        """Those columns in their present order. With none, the first, since rows need a column to be moved in."""
+        return self.select([name for name in self.names if name in names] or self.names[:1])
 
     def require_geometry(self, purpose: str) -> str:
         if self.geometry is None:

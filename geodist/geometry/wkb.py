@@ -10,8 +10,9 @@ import shapely
 from numpy.typing import NDArray
 
 from geodist.errors import GeodistError
+from geodist.geometry.buffers import byte_buffers
 from geodist.kernels import wkb
-from geodist.kernels.jit import ArrowBytes, ArrowOffsets, Flags, Longs
+from geodist.kernels.jit import Flags
 from geodist.kernels.shapes import Shapes, index_shapes
 from geodist.kernels.tree import MAX_ITEMS
 
@@ -30,11 +31,11 @@ _FAULTS = {
 
 def survey(column: pa.Array) -> wkb.Survey:
     """Each row's box and kind."""
-    return wkb.survey(*_buffers(column))
+    return wkb.survey(*byte_buffers(column))
 
 
 def to_shapes(column: pa.Array, origin: str) -> Shapes:
-    found, paths = wkb.decode(*_buffers(column))
+    found, paths = wkb.decode(*byte_buffers(column))
     if len(paths.x) > MAX_ITEMS:
         raise GeodistError(f"{origin} has more than {MAX_ITEMS:,} vertices in one block of rows.")
     _refuse(found.faults, wkb.SOUND, lambda row: f"row {row} of {origin}")
@@ -67,26 +68,6 @@ def from_objects(geometries: Objects) -> pa.Array:
 def from_bytes(geometry: bytes) -> pa.Array:
     """A column of one row."""
     return pa.Array.from_buffers(WKB, 1, [None, pa.py_buffer(np.array([0, len(geometry)])), pa.py_buffer(geometry)])
-
-
-def single(values: pa.ChunkedArray) -> pa.Array:
-    """One array, as kernels need it. `combine_chunks` would copy even a lone chunk."""
-    return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
-
-
-def byte_offsets(column: pa.Array) -> Longs:
-    return np.frombuffer(column.buffers()[1], np.int64, len(column) + 1, 8 * column.offset)
-
-
-def _buffers(column: pa.Array) -> tuple[ArrowBytes, ArrowOffsets, Flags]:
-    if len(column) == 0:
-        return np.empty(0, np.uint8), np.zeros(1, np.int64), np.empty(0, np.uint8)
-    validity, _, data = column.buffers()
-    present = np.ones(len(column), np.uint8)
-    if column.null_count:
-        bits = np.unpackbits(np.frombuffer(validity, np.uint8), count=column.offset + len(column), bitorder="little")
-        present = bits[column.offset :]
-    return np.frombuffer(data or b"", np.uint8), byte_offsets(column), present
 
 
 def _refuse(faults: Flags, tolerated: int, name_row: Callable[[int], str]) -> None:

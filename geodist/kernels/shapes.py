@@ -3,7 +3,7 @@
 A path is one point, one line string or one ring. Only x and y are kept.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -53,12 +53,6 @@ def index_shapes(kinds: Flags, boxes: Boxes, paths: Paths) -> Shapes:
         build_tree(vertices, paths.starts[first_paths], paths.starts[path_stops]),
         build_tree(vertices, first_edges, edge_stops),
     )
-
-
-def size_in_bytes(shapes: Shapes) -> int:
-    trees = (shapes.row_tree, shapes.path_tree, shapes.edge_tree)
-    arrays: list[Any] = [shapes.kinds, *shapes.boxes, *shapes.paths, *(side for tree in trees for side in tree.nodes)]
-    return sum({id(array): array.nbytes for array in arrays}.values())
 
 
 def _leaves(items: int) -> tuple[Ints, Ints]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from geodist.kernels.boxes import Boxes, box_at
+from geodist.kernels.buckets import Buckets
 from geodist.kernels.jit import Box, Flags, Floats, Ints, Longs, inline, kernel
 from geodist.kernels.memory import unchecked, wide
 
@@ -26,17 +27,14 @@ class Cells(NamedTuple):
 ONE_CELL = Cells(1, 0, (0.0, 0.0, 1.0, 1.0), np.empty(0), np.empty(0, np.uint8), np.empty(0, np.int32), ~0)
 
 
-def route(cells: Cells, boxes: Boxes) -> tuple[Ints, Longs]:
-    """Row numbers grouped by bucket, and where each bucket starts.
-
-    Bucket 2s has the home rows of slot s, and bucket 2s + 1 its copies. Rows with no box are at home in slot 0.
-    """
+def route(cells: Cells, boxes: Boxes) -> Buckets:
+    """Bucket 2s has the home rows of slot s, and bucket 2s + 1 its copies. Rows with no box are at home in slot 0."""
     starts = np.zeros(2 * cells.slots + 1, np.int64)
     _route(cells, boxes, starts[1:], np.empty(0, np.int32), np.full(cells.slots + 1, -1))
     starts = starts.cumsum()
     rows = np.empty(starts[-1], np.int32)
     _route(cells, boxes, starts.copy(), rows, np.full(cells.slots + 1, -1))
-    return rows, starts
+    return Buckets(rows, starts)
 
 
 @inline

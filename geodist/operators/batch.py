@@ -1,75 +1,20 @@
 """Rows as they pass between operators: row numbers into blocks, so a column is read only when something needs it."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from geodist.geometry import wkb
+from geodist.geometry.buffers import byte_offsets, single
 from geodist.geometry.extents import take_boxes
 from geodist.geometry.schema import Schema
 from geodist.kernels.boxes import Boxes
 from geodist.kernels.jit import Ints
-from geodist.kernels.shapes import Shapes, size_in_bytes
-from geodist.storage.cache import resident
-from geodist.storage.slot_files import SlotFile, read_column
+from geodist.operators.blocks import Block, MemoryBlock
 
-
-class Block(ABC):
-    """Whole columns of equal length."""
-
-    @abstractmethod
-    def column(self, name: str) -> pa.Array: ...
-
-    @abstractmethod
-    def shapes(self, name: str) -> Shapes: ...
-
-    def boxes(self, name: str) -> Boxes:
-        return self.shapes(name).boxes
-
-
-@dataclass(eq=False)
-class FileBlock(Block):
-    path: str
-    file: SlotFile
-    schema: Schema
-
-    def column(self, name: str) -> pa.Array:
-        return resident.get((self.path, name, "arrow"), lambda: self._read(name), pa.Array.get_total_buffer_size)
-
-    def shapes(self, name: str) -> Shapes:
-        def decode() -> Shapes:
-            # Most joins never need the WKB again, so it is not made resident for their sake.
-            column = resident.peek((self.path, name, "arrow"))
-            return wkb.to_shapes(self._read(name) if column is None else column, self.path)
-
-        return resident.get((self.path, name, "shapes"), decode, size_in_bytes)
-
-    def _read(self, name: str) -> pa.Array:
-        return read_column(self.path, self.file, self.schema[name])
-
-
-@dataclass(eq=False)
-class MemoryBlock(Block):
-    columns: dict[str, pa.Array]
-    known_boxes: dict[str, Boxes] = field(default_factory=dict)
-    known_shapes: dict[str, Shapes] = field(default_factory=dict)
-
-    def column(self, name: str) -> pa.Array:
-        return self.columns[name]
-
-    def shapes(self, name: str) -> Shapes:
-        if name not in self.known_shapes:
-            self.known_shapes[name] = wkb.to_shapes(self.columns[name], "a scratch file")
-        return self.known_shapes[name]
-
-    def boxes(self, name: str) -> Boxes:
-        if name not in self.known_boxes:
-            self.known_boxes[name] = wkb.survey(self.columns[name]).boxes
-        return self.known_boxes[name]
+T = TypeVar("T")
 
 
 class Values(NamedTuple):
@@ -78,6 +23,14 @@ class Values(NamedTuple):
     block: Block
     name: str
     rows: Ints | None  # None for all rows of the block, in order. After a join, rows may repeat.
+
+    @classmethod
+    def of(cls, array: pa.Array) -> "Values":
+        return cls(MemoryBlock({"": array}), "", None)
+
+    @classmethod
+    def repeating(cls, one: pa.Array, length: int) -> "Values":
+        return cls.of(one)._replace(rows=np.zeros(length, np.int32))
 
     def array(self) -> pa.Array:
         whole = self.block.column(self.name)
@@ -97,6 +50,24 @@ class Batch:
     def of(cls, block: Block, names: Iterable[str], length: int) -> "Batch":
         return cls(length, {name: Values(block, name, None) for name in names})
 
+    @classmethod
+    def from_arrow(cls, table: pa.Table) -> "Batch":
+        block = MemoryBlock({name: single(table[name]) for name in table.column_names})
+        return cls.of(block, block.columns, table.num_rows)
+
+    def array(self, name: str) -> pa.Array:
+        return self.columns[name].array()
+
+    def boxes(self, name: str) -> Boxes:
+        return self.columns[name].boxes()
+
+    def derive(self, form: str, names: Sequence[str], compute: Callable[[], T]) -> T:
+        """Something computed from these columns. If they are whole columns of one block, the block keeps it."""
+        columns = [self.columns[name] for name in names]
+        if any(values.rows is not None or values.block is not columns[0].block for values in columns):
+            return compute()
+        return columns[0].block.derive((form, *(values.name for values in columns)), compute)
+
     def take(self, positions: Ints) -> "Batch":
         selections = {id(values.rows): values.rows for values in self.columns.values()}
         taken = {key: positions if rows is None else rows[positions] for key, rows in selections.items()}
@@ -110,19 +81,48 @@ class Batch:
         """Only the given columns, each from its source."""
         return Batch(self.length, {name: self.columns[source] for name, source in sources.items()})
 
-    def split(self, schema: Schema, most_rows: int, most_bytes: int) -> Iterator["Batch"]:
-        """Parts of bounded size. A join may have repeated a huge geometry in every row."""
-        sizes = np.full(self.length, max(1, most_bytes // most_rows))
-        for column in schema.columns:
-            block, name, rows = self.columns[column.name]
-            if column.is_geometry and rows is not None:
-                offsets = wkb.byte_offsets(block.column(name))
-                sizes += offsets[rows + 1] - offsets[rows]
-        starts = np.flatnonzero(np.diff(np.cumsum(sizes) // most_bytes)) + 1
-        if len(starts) == 0:
-            yield self
-        else:
-            yield from map(self.take, np.split(np.arange(self.length, dtype=np.int32), starts))
+    def beside(self, other: "Batch") -> "Batch":
+        return Batch(self.length, {**self.columns, **other.columns})
 
     def to_arrow(self, schema: Schema) -> pa.Table:
-        return pa.Table.from_arrays([self.columns[name].array() for name in schema.names], schema=schema.arrow)
+        return pa.Table.from_arrays([self.array(name) for name in schema.names], schema=schema.arrow)
+
+
+def concatenated(batches: Sequence[Batch], schema: Schema) -> Batch:
+    if len(batches) == 1:
+        return batches[0]
+    return Batch.from_arrow(pa.concat_tables([batch.to_arrow(schema) for batch in batches]))
+
+
+def resized(batches: Iterable[Batch], schema: Schema, size: int) -> Iterator[Batch]:
+    """The same rows in batches of about `size` bytes, and at most a few times that."""
+    held: list[Batch] = []
+    held_bytes = 0
+    for batch in batches:
+        for part, part_bytes in _parts(batch, schema, 2 * size):
+            held.append(part)
+            held_bytes += part_bytes
+            if held_bytes >= size:
+                yield concatenated(held, schema)
+                held, held_bytes = [], 0
+    if held:
+        yield concatenated(held, schema)
+
+
+def _parts(batch: Batch, schema: Schema, most_bytes: int) -> Iterator[tuple[Batch, int]]:
+    """A join may have repeated a huge value in every row, so sizes are found before any value is taken."""
+    sizes = np.full(batch.length, 24)  # What handling a row costs, however narrow it is.
+    for column in schema.columns:
+        block, name, rows = batch.columns[column.name]
+        whole = block.column(name)
+        if rows is not None and column.type in (pa.large_binary(), pa.large_string()):
+            offsets = byte_offsets(whole)
+            sizes += offsets[rows + 1] - offsets[rows]
+        else:
+            sizes += whole.nbytes // max(len(whole), 1)
+    if (total := int(sizes.sum())) <= most_bytes * 3 // 2:
+        yield batch, total
+        return
+    starts = np.flatnonzero(np.diff(np.cumsum(sizes) // most_bytes)) + 1
+    for positions in np.split(np.arange(batch.length, dtype=np.int32), starts):
+        yield batch.take(positions), int(sizes[positions].sum())

@@ -1,6 +1,6 @@
 """Operators that bring rows in."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -8,25 +8,23 @@ import pyarrow as pa
 from geodist.errors import explained
 from geodist.formats.source import Chunk, conform
 from geodist.geometry import wkb
-from geodist.geometry.extents import take_boxes
 from geodist.geometry.schema import Schema
-from geodist.kernels.hilbert import hilbert_order
-from geodist.operators.base import Context
-from geodist.operators.batch import Batch, FileBlock, MemoryBlock
-from geodist.storage.slot_files import SlotFile, check_size
+from geodist.operators.base import Context, Operator
+from geodist.operators.batch import Batch, concatenated
+from geodist.operators.blocks import FileBlock, MemoryBlock
+from geodist.storage.slot_files import check_size
 from geodist.storage.spill import Segment
 
 
 @dataclass(eq=False)
-class ReadSlotFile:
-    path: str
-    file: SlotFile
-    schema: Schema
+class ReadFiles:
+    block: FileBlock
     names: frozenset[str]
 
     def batches(self, context: Context) -> Iterator[Batch]:
-        check_size(self.path, self.file)
-        yield Batch.of(FileBlock(self.path, self.file, self.schema), self.names, self.file.rows)
+        for path, file in zip(self.block.paths, self.block.files, strict=True):
+            check_size(path, file)
+        yield Batch.of(self.block, self.names, sum(file.rows for file in self.block.files))
 
 
 @dataclass(eq=False)
@@ -49,7 +47,7 @@ class ReadChunk:
                     values = conform(table, column)
                 if column.is_geometry:
                     values, found = wkb.standardized(values, name_row)
-                    block.known_boxes[column.name] = found.boxes
+                    block.derived["boxes", column.name] = found.boxes
                 block.columns[column.name] = values
             yield Batch.of(block, self.schema.names, table.num_rows)
             first_row += table.num_rows
@@ -57,19 +55,42 @@ class ReadChunk:
 
 @dataclass(eq=False)
 class Gather:
-    """Joins segments of scratch files into one block, in Hilbert order if asked."""
+    """Segments of scratch files, as one batch."""
 
     segments: list[Segment]
-    sort_by: str | None
 
     def batches(self, context: Context) -> Iterator[Batch]:
-        table = pa.concat_tables([segment.read() for segment in self.segments])
-        block = MemoryBlock({name: wkb.single(table[name]) for name in table.column_names})
-        if self.sort_by is not None:
-            boxes = block.boxes(self.sort_by)
-            order = hilbert_order(boxes)
-            block = MemoryBlock(
-                {name: values.take(order) for name, values in block.columns.items()},
-                {self.sort_by: take_boxes(boxes, order)},
-            )
-        yield Batch.of(block, block.columns, table.num_rows)
+        yield Batch.from_arrow(pa.concat_tables([segment.read() for segment in self.segments]))
+
+
+@dataclass(eq=False)
+class Chain:
+    operators: Sequence[Operator]
+
+    def batches(self, context: Context) -> Iterator[Batch]:
+        for operator in self.operators:
+            yield from operator.batches(context)
+
+
+@dataclass(eq=False)
+class Concatenate:
+    operator: Operator
+    schema: Schema
+
+    def batches(self, context: Context) -> Iterator[Batch]:
+        if batches := list(self.operator.batches(context)):
+            yield concatenated(batches, self.schema)
+
+
+def as_one_batch(operators: Sequence[Operator], schema: Schema) -> Operator:
+    """Whole files of one table become one block, so that its indexes stay resident."""
+    reads = [read for read in operators if isinstance(read, ReadFiles) and read.block.schema is _schema_of(operators)]
+    if len(reads) < len(operators):
+        return Concatenate(Chain(operators), schema)
+    paths = tuple(path for read in reads for path in read.block.paths)
+    files = [file for read in reads for file in read.block.files]
+    return ReadFiles(FileBlock(paths, files, reads[0].block.schema), reads[0].names)
+
+
+def _schema_of(operators: Sequence[Operator]) -> Schema | None:
+    return operators[0].block.schema if isinstance(operators[0], ReadFiles) else None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from geodist.kernels.join import Owner
-from geodist.operators.base import Context, Operator
+from geodist.operators.base import Context, Held, Operator
 from geodist.operators.batch import Batch
 from geodist.operators.pairs import Matchable, matching_positions
 
@@ -13,13 +13,6 @@ from geodist.operators.pairs import Matchable, matching_positions
 class JoinSide(NamedTuple):
     geometry: str
     outputs: Mapping[str, str]  # The column behind each of this side's output columns.
-
-
-class Held(NamedTuple):
-    """An input that several pieces meet. A task computes it once."""
-
-    operator: Operator
-    bytes: int
 
 
 @dataclass(eq=False)
@@ -40,16 +33,11 @@ class JoinPieces:
             geometry = Matchable(ours.columns[self.streamed_side.geometry])
             ours = ours.renamed(self.streamed_side.outputs)
             for held in self.held:
-                for theirs, their_geometry in self._load(held, context):
+                for theirs, their_geometry in held.load(context, self._index):
                     left, right = (geometry, their_geometry)[::order]
                     for pairs in matching_positions(left, right, self.predicate, self.owner):
                         positions, partners = pairs[::order]
-                        yield Batch(len(positions), {**ours.take(positions).columns, **theirs.take(partners).columns})
+                        yield ours.take(positions).beside(theirs.take(partners))
 
-    def _load(self, held: Held, context: Context) -> list[tuple[Batch, Matchable]]:
-        geometry, outputs = self.held_side
-
-        def load() -> list[tuple[Batch, Matchable]]:
-            return [(b.renamed(outputs), Matchable(b.columns[geometry])) for b in held.operator.batches(context)]
-
-        return context.reused.get(id(held.operator), load, lambda _: held.bytes)
+    def _index(self, batch: Batch) -> tuple[Batch, Matchable]:
+        return batch.renamed(self.held_side.outputs), Matchable(batch.columns[self.held_side.geometry])

@@ -1,31 +1,42 @@
 """What every partitioning can do."""
 
 from abc import ABC, abstractmethod
-from dataclasses import asdict, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
 from math import ceil
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+
+import numpy as np
+import pyarrow as pa
 
 from geodist.errors import GeodistError
 from geodist.geometry.schema import Schema
 from geodist.kernels.boxes import Boxes
-from geodist.kernels.jit import Floats, Ints, Longs
+from geodist.kernels.buckets import Buckets, group_rows
+from geodist.kernels.hilbert import hilbert_order
+from geodist.kernels.jit import Ints
 
 MAX_SLOTS = 65_536
+SAMPLE_ROWS = 4096  # From each batch.
 _SLOT_BYTES = 32 << 20
 _SMALLEST_USEFUL_SLOT = 2 << 20
 
 
-class Sample(NamedTuple):
-    """Lower left corners of rows, each standing for `weights` bytes of geometry."""
+class Rows(Protocol):
+    @property
+    def length(self) -> int: ...
 
-    x: Floats
-    y: Floats
-    weights: Floats
+    def array(self, name: str) -> pa.Array: ...
+
+    def boxes(self, name: str) -> Boxes: ...
 
 
 class Partitioning(ABC):
-    """Subclasses are frozen dataclasses. Two tables with equal partitionings are co-partitioned."""
+    """Subclasses are frozen dataclasses.
+
+    One is made ready in two steps: it gets a slot count, and then, if it depends on the data, is fitted to samples.
+    """
 
     if TYPE_CHECKING:
         __dataclass_fields__: ClassVar[dict[str, Any]]
@@ -38,31 +49,63 @@ class Partitioning(ABC):
             object.__setattr__(self, "slots", whole_number("The slot count", self.slots, MAX_SLOTS))
 
     @property
-    def is_fitted(self) -> bool:
-        """Whether it can route rows, or must first see the data."""
-        return self.slots is not None
-
-    @property
     def slot_count(self) -> int:
         assert self.slots is not None
         return self.slots
 
-    def fitted(self, default_slots: int, sample: Sample) -> Self:
-        return replace(self, slots=self.slots or default_slots)
+    def with_default_slots(self, slots: int) -> Self:
+        return self if self.slots else replace(self, slots=slots)
+
+    @property
+    def needs_sample(self) -> bool:
+        return False
+
+    @property
+    def is_ready(self) -> bool:
+        return self.slots is not None and not self.needs_sample
+
+    def sample(self, rows: Rows, schema: Schema) -> Any:
+        """What `fitted` needs to know of one batch."""
+        return None
+
+    def fitted(self, samples: Sequence[Any]) -> Self:
+        return self
+
+    def needs(self, schema: Schema) -> tuple[str, ...]:
+        """The columns that decide a row's slot. Refuses a table that this cannot partition."""
+        return ()
+
+    def renamed(self, names: Mapping[str, str], keeps_geometry: bool) -> Self | None:
+        """The partitioning once only these columns remain, each under its new name."""
+        return self
+
+    def matches(self, other: "Partitioning") -> bool:
+        """Whether slot i of one table corresponds to slot i of another."""
+        return self.is_ready and self == other
 
     @abstractmethod
-    def check(self, schema: Schema) -> None:
-        """Refuse a table that this cannot partition."""
+    def route(self, rows: Rows, schema: Schema, first_row: int) -> Buckets:
+        """Bucket 2s has the home rows of slot s, and bucket 2s + 1 its copies."""
 
-    @abstractmethod
-    def route(self, rows: int, boxes: Boxes | None, turn: int) -> tuple[Ints, Longs]:
-        """Row numbers grouped by bucket, and where each bucket starts.
+    def at_home(self, slots: np.typing.NDArray[np.integer]) -> Buckets:
+        return group_rows(2 * slots.astype(np.int32), 2 * self.slot_count)
 
-        Bucket 2s has the home rows of slot s, and bucket 2s + 1 its copies. `turn` numbers the batch.
-        """
+    def arrange(self, rows: Rows, schema: Schema) -> Ints | None:
+        """The order of rows within a slot's file."""
+        return None if schema.geometry is None else hilbert_order(rows.boxes(schema.geometry))
+
+    def can_split(self, slot: int) -> bool:
+        """Whether a large slot may be cut into pieces that are each arranged by themselves."""
+        return True
 
     def to_json(self) -> dict[str, Any]:
-        return {"kind": self.kind, **asdict(self)}
+        return {"kind": self.kind, **{field.name: getattr(self, field.name) for field in fields(self)}}
+
+
+def check_partitioning(value: object) -> Partitioning:
+    if not isinstance(value, Partitioning):
+        raise GeodistError(f"Expected a partitioning such as gd.AdaptiveGrid() or gd.Hash('id'), not {value!r}.")
+    return value
 
 
 def default_slots(table_bytes: int, threads: int) -> int:
@@ -72,7 +115,7 @@ def default_slots(table_bytes: int, threads: int) -> int:
     return min(slots if slots < threads else slots + -slots % threads, MAX_SLOTS)
 
 
-def whole_number(what: str, value: object, most: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= most:
-        raise GeodistError(f"{what} must be a whole number from 1 to {most:,}, not {value!r}.")
+def whole_number(what: str, value: object, most: int, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        raise GeodistError(f"{what} must be a whole number from {least} to {most:,}, not {value!r}.")
     return int(value)

@@ -1,28 +1,39 @@
 """Partitionings that cut the whole plane into half-open cells."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import isfinite
 from numbers import Real
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from geodist.errors import GeodistError
+from geodist.geometry.buffers import byte_offsets
 from geodist.geometry.extents import parse_box
 from geodist.geometry.schema import Schema
+from geodist.geometry.wkb import survey
 from geodist.kernels.boxes import Boxes
-from geodist.kernels.jit import Ints, Longs
+from geodist.kernels.buckets import Buckets
+from geodist.kernels.jit import Floats, Ints, Longs
 from geodist.kernels.tiling import ONE_CELL, Cells, reporting_cells, route
-from geodist.partitioning.base import Partitioning, Sample, whole_number
+from geodist.partitioning.base import SAMPLE_ROWS, Partitioning, Rows, whole_number
 
 MAX_COLUMNS = 2**31 - 1
-MAX_LISTED_CELLS = 10_000_000
+MAX_LISTED_CELLS = 20_000_000
 
 Cut = tuple[str, float]
+
+
+class Corners(NamedTuple):
+    """Lower left corners of rows, each standing for `weights` bytes of geometry."""
+
+    x: Floats
+    y: Floats
+    weights: Floats
 
 
 class Tiling(Partitioning):
@@ -32,12 +43,19 @@ class Tiling(Partitioning):
     @abstractmethod
     def cells(self) -> Cells: ...
 
-    def check(self, schema: Schema) -> None:
-        schema.require_geometry(type(self).__name__)
+    def needs(self, schema: Schema) -> tuple[str, ...]:
+        return (schema.require_geometry(type(self).__name__),)
 
-    def route(self, rows: int, boxes: Boxes | None, turn: int) -> tuple[Ints, Longs]:
-        assert boxes is not None
-        return route(self.cells, boxes)
+    def renamed(self, names: Mapping[str, str], keeps_geometry: bool) -> Self | None:
+        return self if keeps_geometry else None
+
+    def route(self, rows: Rows, schema: Schema, first_row: int) -> Buckets:
+        return route(self.cells, rows.boxes(*self.needs(schema)))
+
+    def cells_in_slot(self, boxes: Boxes, slot: int) -> tuple[Ints, Longs]:
+        """A row number and a cell for each of a slot's cells that each of its rows reaches."""
+        rows = np.flatnonzero(~np.isnan(boxes.xmin)).astype(np.int32)
+        return rows, np.full(len(rows), slot)
 
 
 @dataclass(frozen=True)
@@ -73,12 +91,13 @@ class CellGrid(Tiling):
 
     def cell_numbers(self, box: ArrayLike) -> list[int]:
         """The cells that a box (xmin, ymin, xmax, ymax) reaches."""
-        corners = np.tile(np.reshape(parse_box(box), (2, 2)), 2)
-        (bottom, top), (left, right) = np.divmod(self._reporting_cells(corners, corners), self.columns)
-        if (top - bottom + 1) * (right - left + 1) > MAX_LISTED_CELLS:
-            raise GeodistError(f"The box reaches more than {MAX_LISTED_CELLS:,} cells.")
-        numbers = np.arange(bottom, top + 1)[:, None] * self.columns + np.arange(left, right + 1)
-        return [*numbers.ravel().tolist()]
+        return [*self._cells_of(np.array([parse_box(box)]))[1].tolist()]
+
+    def cells_in_slot(self, boxes: Boxes, slot: int) -> tuple[Ints, Longs]:
+        solid, _ = super().cells_in_slot(boxes, slot)
+        rows, cells = self._cells_of(np.column_stack(boxes)[solid])
+        here = cells % self.slot_count == slot
+        return solid[rows[here]], cells[here]
 
     def owns(self, cell: ArrayLike, box_a: ArrayLike, box_b: ArrayLike) -> bool | NDArray[np.bool_]:
         """Whether the boxes overlap and the cell holds the lower left corner of that overlap. Also takes arrays."""
@@ -88,6 +107,20 @@ class CellGrid(Tiling):
         overlap = ((a[..., :2] <= b[..., 2:]) & (b[..., :2] <= a[..., 2:])).all(axis=-1)
         owned = overlap & (self._reporting_cells(a, b).reshape(overlap.shape) == cell)
         return np.asarray(owned) if np.ndim(owned) else bool(owned)
+
+    def _cells_of(self, boxes: NDArray[np.float64]) -> tuple[Longs, Longs]:
+        """Each box's number, once for each cell that it reaches, and those cells."""
+        (bottom, left), (top, right) = (
+            np.divmod(self._reporting_cells(corner, corner), self.columns)
+            for corner in (np.tile(boxes[:, :2], 2), np.tile(boxes[:, 2:], 2))
+        )
+        widths = right - left + 1
+        counts = (top - bottom + 1) * widths
+        if counts.sum(dtype=np.float64) > MAX_LISTED_CELLS:
+            raise GeodistError(f"The boxes reach more than {MAX_LISTED_CELLS:,} cells of {self}.")
+        owners = np.repeat(np.arange(len(boxes)), counts)
+        up, across = np.divmod(np.arange(len(owners)) - (counts.cumsum() - counts)[owners], widths[owners])
+        return owners, (bottom[owners] + up) * self.columns + left[owners] + across
 
     def _reporting_cells(self, a: NDArray[np.float64], b: NDArray[np.float64]) -> Longs:
         cells = np.empty(a.size // 4, np.int64)
@@ -112,12 +145,22 @@ class AdaptiveGrid(Tiling):
                 raise GeodistError(f"An AdaptiveGrid with {len(self.cuts)} cuts cannot have {self.slots} slots.")
 
     @property
-    def is_fitted(self) -> bool:
-        return self.cuts is not None
+    def needs_sample(self) -> bool:
+        return self.cuts is None
 
-    def fitted(self, default_slots: int, sample: Sample) -> Self:
-        slots = self.slots or default_slots
-        return type(self)(slots, cuts=tuple(_fit(sample, slots)))
+    def sample(self, rows: Rows, schema: Schema) -> Corners:
+        """Rows at even steps through the column's bytes, so that a row's chance goes with its vertices."""
+        column = rows.array(*self.needs(schema))
+        offsets = byte_offsets(column)
+        marks, step = np.linspace(offsets[0], offsets[-1], SAMPLE_ROWS, endpoint=False, retstep=True)
+        chosen = np.minimum(np.searchsorted(offsets, marks, side="right") - 1, rows.length - 1)
+        chosen, times = np.unique(chosen, return_counts=True)
+        boxes = survey(column.take(chosen)).boxes
+        return Corners(*(values[~np.isnan(boxes.xmin)] for values in (boxes.xmin, boxes.ymin, times * step)))
+
+    def fitted(self, samples: Sequence[Corners]) -> Self:
+        corners = Corners(*np.concatenate([np.empty((3, 0)), *samples], axis=1))
+        return replace(self, cuts=tuple(_fit(corners, self.slot_count)))
 
     @cached_property
     def cells(self) -> Cells:
@@ -140,7 +183,7 @@ class AdaptiveGrid(Tiling):
         )
 
 
-def _fit(sample: Sample, slots: int) -> Iterator[Cut]:
+def _fit(sample: Corners, slots: int) -> Iterator[Cut]:
     if slots == 1 or len(sample.x) == 0:
         yield from [("x", 0.0)] * (slots - 1)
         return
@@ -151,5 +194,5 @@ def _fit(sample: Sample, slots: int) -> Iterator[Cut]:
     if at == values.min() < values.max():
         at = float(values[values > at].min())  # A heap of rows at one place must not keep the rest with it.
     yield axis, at
-    yield from _fit(Sample(*(column[values < at] for column in sample)), below)
-    yield from _fit(Sample(*(column[values >= at] for column in sample)), slots - below)
+    yield from _fit(Corners(*(column[values < at] for column in sample)), below)
+    yield from _fit(Corners(*(column[values >= at] for column in sample)), slots - below)

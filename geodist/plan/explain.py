@@ -1,22 +1,19 @@
-"""Describes a plan without running any of it."""
+"""Lowers a plan without running any of it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from geodist.geometry.extents import union
 from geodist.geometry.schema import Schema
-from geodist.partitioning.base import Partitioning, Sample, default_slots
+from geodist.partitioning.base import Partitioning, default_slots
 from geodist.plan.layout import Layout
 from geodist.plan.lowering import lower
 from geodist.plan.nodes import Node
-from geodist.plan.rules import prepare
+from geodist.plan.rules import optimize
 
 
 def explain(plan: Node, workers: int, threads: int) -> str:
-    plan = prepare(plan)
-    return lower(plan, frozenset(plan.schema.names), _Imagined(workers, threads)).explain()
+    return lower(optimize(plan, True), frozenset(plan.schema.names), _Imagined(workers, threads)).explain()
 
 
 @dataclass
@@ -27,13 +24,14 @@ class _Imagined:
     threads: int
 
     def store(self, layout: Layout, schema: Schema) -> Layout:
-        return replace(layout, is_stored=True, description="Store for all workers", inputs=(layout,))
+        return replace(layout.becoming(layout.home, "Store for all workers"), is_stored=True, partitioning=None)
 
     def repartition(self, inputs: Sequence[tuple[Layout, Schema]], partitioning: Partitioning) -> list[Layout]:
-        if not partitioning.is_fitted:
-            slots = default_slots(max(layout.bytes for layout, _ in inputs), self.threads)
-            partitioning = partitioning.fitted(slots, Sample(*np.empty((3, 0))))
-        return [self._spread(layout, partitioning) for layout, _ in inputs]
+        sized = partitioning.with_default_slots(default_slots(max(layout.bytes for layout, _ in inputs), self.threads))
+        return [self._spread(layout, sized.fitted([]) if sized.needs_sample else sized) for layout, _ in inputs]
+
+    def count(self, layout: Layout, enough: int | None) -> list[int]:
+        return [piece.rows for piece in layout.home]
 
     def _spread(self, layout: Layout, partitioning: Partitioning) -> Layout:
         slots, extent = partitioning.slot_count, union(piece.extent for piece in layout.home)

@@ -2,15 +2,26 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from geodist.geometry import wkb
 from geodist.geometry.extents import Extent, extent_of, meet
-from geodist.operators.filters import CountRead, CutAt, KeepInBox, KeepMatching, KeepWhere, Step
-from geodist.operators.scans import ReadChunk, ReadSlotFile
-from geodist.plan import nodes
-from geodist.plan.layout import Exchange, Layout, Piece
-from geodist.plan.strategies import lower_spatial_join
-
-EVERYWHERE = (float("-inf"), float("-inf"), float("inf"), float("inf"))
+from geodist.kernels.buckets import group_rows
+from geodist.kernels.key_table import build_table, hashed
+from geodist.operators.base import Apply, Step
+from geodist.operators.blocks import FileBlock
+from geodist.operators.columns import Cast, Compute, KeepWhere
+from geodist.operators.key_join import KeepKeys
+from geodist.operators.regions import CountRead, CutAt, KeepInBox, KeepMatching
+from geodist.operators.scans import ReadChunk, ReadFiles
+from geodist.partitioning.keyed import KeyPartitioning
+from geodist.partitioning.keys import encode
+from geodist.plan import join_nodes, nodes
+from geodist.plan.grouping import lower_group
+from geodist.plan.key_joins import lower_key_join
+from geodist.plan.layout import EVERYWHERE, Exchange, Layout, Piece, arranged
+from geodist.plan.ordering import lower_limit, lower_sample, lower_sort
+from geodist.plan.spatial_joins import lower_spatial_join
 
 
 def lower(node: nodes.Node, needed: frozenset[str], exchange: Exchange) -> Layout:
@@ -24,12 +35,13 @@ def lower(node: nodes.Node, needed: frozenset[str], exchange: Exchange) -> Layou
             return _scan(node, needed)
         case nodes.Read():
             return _read(node, needed)
-        case nodes.Select(input, names):
-            layout = lower_input(input)
-            return replace(layout, description=f"Select {', '.join(names)}", inputs=(layout,))
+        case nodes.Project():
+            return _project(node, needed, exchange)
         case nodes.Filter(input, condition):
-            layout = lower_input(input, *condition.inputs.values())
-            return layout.then(KeepWhere(condition), f"Filter {' '.join(condition.text.split())}")
+            text = " ".join(condition.expression.result.name.split())
+            return lower_input(input, *condition.expression.names).then(KeepWhere(condition), f"Filter {text[:200]}")
+        case nodes.Lookup():
+            return _lookup(node, needed, exchange)
         case nodes.BoxFilter(input, box, predicate):
             step = KeepInBox(node.geometry, box, predicate == "within")
             return _pruned(lower_input(input, node.geometry), box, step, f"Filter box {predicate} {box}")
@@ -43,39 +55,105 @@ def lower(node: nodes.Node, needed: frozenset[str], exchange: Exchange) -> Layou
             return replace(layout.then(CutAt(node.geometry, region, table), "Cut", layout.home), partitioning=None)
         case nodes.Counted(input, table):
             return lower_input(input, node.geometry).then(CountRead(node.geometry, table), "Drop missing geometry")
-        case nodes.SpatialJoin():
+        case nodes.Repartition(input, target):
+            schema = node.schema.keeping(needed.union(target.needs(node.schema)))
+            [moved] = exchange.repartition([(lower_input(input, *schema.names), schema)], target)
+            return arranged(moved, schema) if schema.geometry and not isinstance(target, KeyPartitioning) else moved
+        case nodes.Sort():
+            return lower_sort(node, needed, exchange, lower)
+        case nodes.Limit():
+            return lower_limit(node, needed, exchange, lower)
+        case nodes.Sample():
+            return lower_sample(node, needed, exchange, lower)
+        case nodes.Group():
+            return lower_group(node, exchange, lower)
+        case join_nodes.Union():
+            return _union(node, needed, exchange)
+        case join_nodes.KeyJoin():
+            return lower_key_join(node, needed, exchange, lower)
+        case join_nodes.SpatialJoin():
             return lower_spatial_join(node, needed, exchange, lower)
     raise AssertionError(node)
 
 
 def _scan(scan: nodes.Scan, needed: frozenset[str]) -> Layout:
-    table, root = scan.table, scan.folder.path
+    table, root = scan.table, str(scan.folder.path)
+    read = {i: name for i, name in enumerate(table.schema.names) if name in needed}
     pieces = [
         Piece(
-            ReadSlotFile(f"{root}/{file.path}", file, table.schema, needed),
+            ReadFiles(FileBlock((f"{root}/{file.path}",), (file,), table.schema), needed),
             file.slot,
             file.copies,
             file.rows,
-            file.memory_bytes,
+            sum(map(file.column_bytes.__getitem__, read)),
             file.extent,
         )
         for file in table.files
     ]
-    columns = ", ".join(name for name in table.schema.names if name in needed) or "no columns"
+    columns = ", ".join(read.values()) or "no columns"
     description = f"Scan {scan.name}: {table.rows:,} rows, {table.partitioning}, reads {columns}"
-    return Layout(pieces, table.partitioning.slot_count, table.partitioning, True, description)
+    return Layout(pieces, table.partitioning.slot_count, table.partitioning, True, description, is_exact=True)
 
 
 def _read(read: nodes.Read, needed: frozenset[str]) -> Layout:
-    schema = read.schema.select(name for name in read.schema.names if name in needed)
+    schema = read.schema.keeping(needed)
     pieces = [
         Piece(ReadChunk(chunk, schema), number, False, chunk.place.rows, chunk.place.bytes, EVERYWHERE)
         for number, chunk in enumerate(read.source.chunks)
     ]
-    return Layout(pieces, len(pieces), None, False, f"Read {read.source.origin}")
+    return Layout(pieces, max(len(pieces), 1), None, False, f"Read {read.source.origin}")
+
+
+def _project(node: nodes.Project, needed: frozenset[str], exchange: Exchange) -> Layout:
+    outputs = {name: expression for name, expression in node.outputs.items() if name in needed}
+    layout = lower(node.input, frozenset().union(*(expression.names for expression in outputs.values())), exchange)
+    pieces = layout.pieces if node.keeps_geometry else [piece._replace(extent=EVERYWHERE) for piece in layout.home]
+    changed = {name: e.result.name for name, e in outputs.items() if node.sources.get(name) != name}
+    description = "Select " + ", ".join(f"{changed[name]} AS {name}" if name in changed else name for name in outputs)
+    projected = layout.then(Compute(outputs), description, pieces) if changed else layout.becoming(pieces, description)
+    return replace(projected, partitioning=node.carried(layout.partitioning), is_exact=layout.is_exact)
+
+
+def _lookup(node: nodes.Lookup, needed: frozenset[str], exchange: Exchange) -> Layout:
+    stored = node.input.partitioning if isinstance(node.input, nodes.Scan) else None
+    order = stored.keys if isinstance(stored, KeyPartitioning) else ()
+    order = order if order[: len(node.names)] == node.names else ()
+    layout = lower(node.input, needed.union(node.names, order), exchange)
+    first_rows = build_table(hashed(encode(node.keys))).first_rows
+    distinct = np.flatnonzero(first_rows == np.arange(len(first_rows)))
+    keys = [column.take(distinct) for column in node.keys]
+
+    partitioning = layout.partitioning
+    if isinstance(partitioning, KeyPartitioning) and set(partitioning.keys) <= set(node.names):
+        slots = partitioning.slots_of([keys[node.names.index(name)] for name in partitioning.keys])
+        rows, starts = group_rows(slots.astype(np.int32), layout.slots)
+        shares = [(piece, rows[starts[piece.slot] : starts[piece.slot + 1]]) for piece in layout.pieces]
+        wanted = [(piece, [column.take(share) for column in keys]) for piece, share in shares if len(share)]
+    else:
+        wanted = [(piece, keys) for piece in layout.pieces if len(distinct)]
+    pieces = [p._replace(operator=Apply(p.operator, KeepKeys(node.names, share, order))) for p, share in wanted]
+    how = "key order" if order else "scan"
+    return layout.becoming(
+        pieces, f"Look up {len(distinct):,} values of {', '.join(node.names)} by {how}: {layout.pruning(pieces)}"
+    )
+
+
+def _union(node: join_nodes.Union, needed: frozenset[str], exchange: Exchange) -> Layout:
+    layouts, pieces, slots = [], [], 0
+    for input in (node.left, node.right):
+        layout = lower(input, needed, exchange)
+        casts = {name: node.schema[name].type for name in needed if node.schema[name].type != input.schema[name].type}
+        same_geometry = input.schema.geometry == node.schema.geometry
+        pieces += [
+            piece._replace(slot=slots + piece.slot, extent=piece.extent if same_geometry else EVERYWHERE)
+            for piece in (layout.then(Cast(casts), "") if casts else layout).home
+        ]
+        slots += layout.slots
+        layouts.append(layout)
+    is_stored, is_exact = all(each.is_stored for each in layouts), all(each.is_exact for each in layouts)
+    return Layout(pieces, slots, None, is_stored, "Union", tuple(layouts), is_exact)
 
 
 def _pruned(layout: Layout, window: Extent, step: Step, description: str) -> Layout:
     kept = [piece for piece in layout.pieces if meet(piece.extent, window)]
-    read = len({piece.slot for piece in kept if not piece.copies})
-    return layout.then(step, f"{description}: {layout.slots - read} of {layout.slots} slots pruned", kept)
+    return layout.then(step, f"{description}: {layout.pruning(kept)}", kept)

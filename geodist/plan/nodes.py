@@ -1,25 +1,25 @@
-"""Immutable plan nodes. Each checks itself when it is made, and derives its schema."""
+"""Immutable plan nodes. Each checks itself when it is made, and derives its schema and partitioning."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import Any
 
-from geodist.errors import unknown
+import pyarrow as pa
+
+from geodist.errors import GeodistError, unknown
 from geodist.formats.source import Source
-from geodist.geometry.crs import require_same_crs
 from geodist.geometry.predicates import check_predicate
-from geodist.geometry.schema import Schema
+from geodist.geometry.schema import Column, Schema
 from geodist.kernels.jit import Box
+from geodist.operators.aggregates import Grouping
+from geodist.operators.expressions import Condition, Expression, Reference
 from geodist.partitioning.base import Partitioning
-from geodist.partitioning.tilings import Tiling
+from geodist.partitioning.keyed import SortOrder
+from geodist.partitioning.keys import require_comparable
 from geodist.storage.folder import Folder
 from geodist.storage.manifest import StoredTable
-
-if TYPE_CHECKING:
-    from geodist.operators.conditions import Condition
-
-STRATEGIES = ("copartitioned", "broadcast", "repartition")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,22 +34,25 @@ class Node(ABC):
 
     @property
     def partitioning(self) -> Partitioning | None:
-        match self:
-            case Scan(table=table):
-                return table.partitioning
-            case Select(input) | Filter(input) | BoxFilter(input) | GeometryFilter(input):
-                kept = input.partitioning
-                return None if self.schema.geometry is None and isinstance(kept, Tiling) else kept
+        """What is known of it before the query runs."""
         return None
 
     @property
     def geometry(self) -> str:
         return self.schema.require_geometry("A spatial operation")
 
+    @property
+    def inputs(self) -> dict[str, "Node"]:
+        return {f.name: value for f in fields(self) if isinstance(value := getattr(self, f.name), Node)}
+
     def map_inputs(self, change: Callable[["Node"], "Node"]) -> "Node":
-        inputs = {f.name: value for f in fields(self) if isinstance(value := getattr(self, f.name), Node)}
-        changed: dict[str, Any] = {name: new for name, old in inputs.items() if (new := change(old)) is not old}
+        changed: dict[str, Any] = {name: new for name, old in self.inputs.items() if (new := change(old)) is not old}
         return replace(self, **changed) if changed else self
+
+    def walk(self) -> Iterator["Node"]:
+        yield self
+        for node in self.inputs.values():
+            yield from node.walk()
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,109 +64,174 @@ class Scan(Node):
     def derive_schema(self) -> Schema:
         return self.table.schema
 
+    @property
+    def partitioning(self) -> Partitioning:
+        return self.table.partitioning
+
 
 @dataclass(frozen=True, eq=False)
 class Read(Node):
     source: Source
+    keeper: object = None  # Keeps the source's files for as long as a plan refers to them.
 
     def derive_schema(self) -> Schema:
         return self.source.schema
 
 
 @dataclass(frozen=True, eq=False)
-class Select(Node):
+class Project(Node):
     input: Node
+    outputs: Mapping[str, Expression]
+
+    @classmethod
+    def selecting(cls, input: Node, names: Iterable[str]) -> "Project":
+        return cls(input, {column.name: Reference(column) for column in input.schema.select(names).columns})
+
+    def derive_schema(self) -> Schema:
+        _require_columns(self.input, (c for expression in self.outputs.values() for c in expression.columns()))
+        columns = tuple(replace(expression.result, name=name) for name, expression in self.outputs.items())
+        geometries, before = [c.name for c in columns if c.is_geometry], self.input.schema.geometry
+        preferred = [name for name in (before, self.new_names.get(before or "")) if name in geometries]
+        return Schema(columns, next(iter(preferred + geometries), None))
+
+    @cached_property
+    def sources(self) -> dict[str, str]:
+        """The input column behind each output that is not computed."""
+        return {name: e.result.name for name, e in self.outputs.items() if isinstance(e, Reference)}
+
+    @cached_property
+    def new_names(self) -> dict[str, str]:
+        return {source: name for name, source in reversed(self.sources.items())}
+
+    @property
+    def keeps_geometry(self) -> bool:
+        geometry = self.schema.geometry
+        return geometry is not None and self.sources.get(geometry, False) == self.input.schema.geometry
+
+    @property
+    def partitioning(self) -> Partitioning | None:
+        return self.carried(self.input.partitioning)
+
+    def carried(self, partitioning: Partitioning | None) -> Partitioning | None:
+        return partitioning and partitioning.renamed(self.new_names, self.keeps_geometry)
+
+
+@dataclass(frozen=True, eq=False)
+class SameColumns(Node):
+    input: Node
+
+    def derive_schema(self) -> Schema:
+        self.check()
+        return self.input.schema
+
+    def check(self) -> None:
+        """Refuse an input that this cannot work on."""
+
+
+@dataclass(frozen=True, eq=False)
+class RowFilter(SameColumns):
+    """Keeps rows by their own values, so a row and its copies fare alike."""
+
+    @property
+    def partitioning(self) -> Partitioning | None:
+        return self.input.partitioning
+
+
+@dataclass(frozen=True, eq=False)
+class Filter(RowFilter):
+    condition: Condition
+
+    def check(self) -> None:
+        _require_columns(self.input, self.condition.expression.columns())
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(RowFilter):
     names: tuple[str, ...]
+    keys: tuple[pa.Array, ...]
 
-    def derive_schema(self) -> Schema:
-        return self.input.schema.select(self.names)
-
-
-@dataclass(frozen=True, eq=False)
-class Filter(Node):
-    input: Node
-    condition: "Condition"
-
-    def derive_schema(self) -> Schema:
-        for name in self.condition.inputs.values():
-            self.input.schema[name]
-        return self.input.schema
+    def check(self) -> None:
+        for name, values in zip(self.names, self.keys, strict=True):
+            require_comparable(self.input.schema[name], Column("keys", values.type))
 
 
 @dataclass(frozen=True, eq=False)
-class OnGeometry(Node):
-    """A node that looks at its input's geometry and keeps its columns."""
-
-    input: Node
-
-    def derive_schema(self) -> Schema:
-        self.input.schema.require_geometry("A spatial filter or region")
-        return self.input.schema
-
-
-@dataclass(frozen=True, eq=False)
-class BoxFilter(OnGeometry):
+class BoxFilter(RowFilter):
     box: Box
     predicate: str
 
-    def derive_schema(self) -> Schema:
+    def check(self) -> None:
+        self.input.schema.require_geometry("filter_bbox")
         if self.predicate not in (known := ("intersects", "within")):
             raise unknown("predicate for boxes", self.predicate, known)
-        return super().derive_schema()
 
 
 @dataclass(frozen=True, eq=False)
-class GeometryFilter(OnGeometry):
+class GeometryFilter(RowFilter):
     wkb: bytes
     predicate: str
 
-    def derive_schema(self) -> Schema:
+    def check(self) -> None:
+        self.input.schema.require_geometry("filter_geometry")
         check_predicate(self.predicate)
-        return super().derive_schema()
 
 
 @dataclass(frozen=True, eq=False)
-class Cut(OnGeometry):
+class Cut(SameColumns):
     wkb: bytes
     table: str
 
 
 @dataclass(frozen=True, eq=False)
-class Counted(OnGeometry):
+class Counted(SameColumns):
     """The rows that have a geometry; all are counted for the report on loading `table`."""
 
     table: str
 
 
 @dataclass(frozen=True, eq=False)
-class SpatialJoin(Node):
-    left: Node
-    right: Node
-    predicate: str
-    strategy: str | None
+class Repartition(SameColumns):
+    target: Partitioning
 
-    def derive_schema(self) -> Schema:
-        check_predicate(self.predicate)
-        if self.strategy is not None and self.strategy not in STRATEGIES:
-            raise unknown("strategy", self.strategy, STRATEGIES)
-        left, right = self.left.schema, self.right.schema
-        left.require_geometry("The left side of sjoin")
-        right.require_geometry("The right side of sjoin")
-        require_same_crs(left.crs, right.crs, "the left table", "the right table")
-        added = (replace(right[source], name=name) for name, source in self.right_columns.items())
-        return Schema((*left.columns, *added), left.geometry)
+    def check(self) -> None:
+        self.target.needs(self.input.schema)
 
     @property
-    def right_columns(self) -> dict[str, str]:
-        """The right side's column behind each output name. A name that clashes gets `_right` until it is free."""
-        left, right = self.left.schema, self.right.schema
-        clashing, taken = set(left.names), {*left.names, *right.names}
-        columns = {}
-        for source in right.names:
-            name = source
-            while source in clashing and name in taken:
-                name += "_right"
-            if source != right.geometry:
-                columns[name] = source
-                taken.add(name)
-        return columns
+    def partitioning(self) -> Partitioning:
+        return self.target
+
+
+@dataclass(frozen=True, eq=False)
+class Sort(SameColumns):
+    order: SortOrder
+
+    def check(self) -> None:
+        self.order.needs(self.input.schema)
+
+
+@dataclass(frozen=True, eq=False)
+class Limit(SameColumns):
+    count: int
+
+
+@dataclass(frozen=True, eq=False)
+class Sample(SameColumns):
+    size: int | float  # Rows, or a fraction of them.
+    seed: int
+
+
+@dataclass(frozen=True, eq=False)
+class Group(Node):
+    input: Node
+    grouping: Grouping
+
+    def derive_schema(self) -> Schema:
+        _require_columns(self.input, self.grouping.inputs)
+        geometry = self.input.schema.geometry
+        return Schema(self.grouping.outputs, geometry if geometry in [c.name for c in self.grouping.keys] else None)
+
+
+def _require_columns(input: Node, columns: Iterable[Column]) -> None:
+    for column in columns:
+        if input.schema[column.name] != column:
+            raise GeodistError(f"The column {column.name!r} has changed its type or CRS since this query was built.")

@@ -1,16 +1,31 @@
-"""Rewrites that run on every plan, in the order of `prepare`."""
+"""Rewrites that run on every plan."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from geodist.plan.nodes import BoxFilter, Filter, GeometryFilter, Node, Scan, Select, SpatialJoin
+import pyarrow as pa
+
+from geodist.partitioning.keyed import KeyPartitioning
+from geodist.plan.join_nodes import Join, SpatialJoin
+from geodist.plan.nodes import (
+    BoxFilter,
+    Filter,
+    GeometryFilter,
+    Limit,
+    Lookup,
+    Node,
+    Project,
+    Repartition,
+    RowFilter,
+    Scan,
+    Sort,
+)
 from geodist.storage.manifest import Manifest
 
-
-def prepare(plan: Node) -> Node:
-    return push_filters(read_newest(plan))
+_MOST_LOOKED_UP = 100_000
 
 
-def read_newest(plan: Node) -> Node:
+def read_newest(plans: Sequence[Node]) -> list[Node]:
     """Point all scans of a database at one version: the newest."""
     versions: dict[object, Manifest] = {}
 
@@ -22,26 +37,77 @@ def read_newest(plan: Node) -> Node:
         table = node.folder.table(node.name, versions[node.folder.path])
         return node if table is node.table else replace(node, table=table)
 
-    return visit(plan)
+    return [visit(plan) for plan in plans]
+
+
+def optimize(plan: Node, order_matters: bool) -> Node:
+    return look_up_keys(push_filters(drop_sorts(plan, order_matters)))
+
+
+def drop_sorts(node: Node, order_matters: bool) -> Node:
+    """Leave out each sort whose order nothing sees."""
+    if isinstance(node, Sort) and not order_matters:
+        return drop_sorts(node.input, False)
+    passes_order = isinstance(node, Limit) or (order_matters and isinstance(node, Project | RowFilter))
+    return node.map_inputs(lambda input: drop_sorts(input, passes_order))
 
 
 def push_filters(node: Node) -> Node:
-    """Move filters towards the scans. Box filters go first, since the index makes them the cheapest."""
+    """Move filters towards the scans. Those that an index answers go first."""
     return _sink(node.map_inputs(push_filters))
 
 
-def _sink(node: Node) -> Node:
-    if not isinstance(node, Filter | BoxFilter | GeometryFilter):
+def look_up_keys(node: Node) -> Node:
+    """Conditions that list the values of a stored table's key become a look-up below them."""
+    node = node.map_inputs(look_up_keys)
+    if not isinstance(node, Filter):
         return node
-    match node, node.input:
-        case (_, Select() as below) | (BoxFilter(), Filter() as below):
+    chain = [node.input]
+    while isinstance(chain[-1], Filter):
+        chain.append(chain[-1].input)
+    scan = chain[-1]
+    if not isinstance(scan, Scan) or not isinstance(scan.partitioning, KeyPartitioning):
+        return node
+    listed = {c.column: c.values for c in node.condition.constraints if c.values}
+    combinations: list[tuple[object, ...]] = [()]
+    for key in scan.partitioning.keys:
+        if key not in listed or len(combinations) * len(listed[key]) > _MOST_LOOKED_UP:
+            break
+        combinations = [(*start, value) for start in combinations for value in listed[key]]
+    keys = tuple(pa.array(values) for values in zip(*combinations, strict=True))
+    return _sink(Lookup(node, scan.partitioning.keys[: len(keys)], keys)) if keys else node
+
+
+def _sink(node: Node) -> Node:
+    if not isinstance(node, RowFilter):
+        return node
+    below = node.input
+    match below:
+        case Filter() if isinstance(node, BoxFilter | Lookup):
             return replace(below, input=_sink(replace(node, input=below.input)))
-        case BoxFilter() | GeometryFilter(), SpatialJoin() as join:
-            return replace(join, left=_sink(replace(node, input=join.left)))
-        case Filter(condition=condition), SpatialJoin() as join:
-            used = set(condition.inputs.values())
-            if used <= set(join.left.schema.names):
-                return replace(join, left=_sink(Filter(join.left, condition)))
-            if used <= join.right_columns.keys():
-                return replace(join, right=_sink(Filter(join.right, condition.renamed(join.right_columns))))
+        case Sort():
+            return replace(below, input=_sink(replace(node, input=below.input)))
+        case Repartition() if below.target.is_ready and below.target.needs(below.schema):
+            return replace(below, input=_sink(replace(node, input=below.input)))
+        case Project() if moved := _moved(node, below.input, below.sources, below.keeps_geometry):
+            return replace(below, input=moved)
+        case Join():
+            own = {name: name for name in below.left.schema.names}
+            has_geometry = isinstance(below, SpatialJoin) or below.left.schema.geometry is not None
+            if below.how not in ("right", "outer") and (moved := _moved(node, below.left, own, has_geometry)):
+                return replace(below, left=moved)
+            if below.how in ("inner", "right") and (moved := _moved(node, below.right, below.right_columns, False)):
+                return replace(below, right=moved)
     return node
+
+
+def _moved(node: RowFilter, input: Node, sources: dict[str, str], same_geometry: bool) -> Node | None:
+    """The filter on another input, if that has all that it needs."""
+    match node:
+        case Filter(condition=condition) if condition.expression.names <= sources.keys():
+            return _sink(Filter(input, condition.renamed(sources)))
+        case Lookup(names=names) if set(names) <= sources.keys():
+            return _sink(Lookup(input, tuple(sources[name] for name in names), node.keys))
+        case BoxFilter() | GeometryFilter() if same_geometry:
+            return _sink(replace(node, input=input))
+    return None

@@ -6,7 +6,23 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from typing import Any, TypeVar, cast
 
+import pyarrow as pa
+
 T = TypeVar("T")
+
+
+def size_in_bytes(value: object) -> int:
+    """The bytes of all arrays in nested tuples, each counted once."""
+    sizes, pending = {}, [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, tuple):
+            pending += item
+        else:
+            sizes[id(item)] = (
+                item.get_total_buffer_size() if isinstance(item, pa.Array) else getattr(item, "nbytes", 256)
+            )
+    return sum(sizes.values())
 
 
 class Cache:
@@ -57,11 +73,11 @@ class Cache:
                 self.bytes -= self._values.popitem(last=False)[1][1]
 
 
-# Keys start with a slot file's path. Those files never change and their names are never reused, so nothing goes stale.
+# Keys start with the paths of slot files. Those never change and are never reused, so nothing goes stale.
 # Each task sets the limit that suits its worker.
 resident = Cache(limit=0)
 
 
 def forget(folder: str) -> None:
     """Free what this process holds of the files in a folder."""
-    resident.drop(lambda key: key[0].startswith(folder))
+    resident.drop(lambda key: key[0][0].startswith(folder))

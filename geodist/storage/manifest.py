@@ -12,13 +12,16 @@ from geodist.errors import GeodistError, explained
 from geodist.geometry.extents import parse_box
 from geodist.geometry.schema import Column, Schema
 from geodist.partitioning.base import Partitioning
-from geodist.partitioning.round_robin import RoundRobin
+from geodist.partitioning.dealt import Random, RoundRobin
+from geodist.partitioning.keyed import Balanced, Hash, Range
 from geodist.partitioning.tilings import AdaptiveGrid, CellGrid
 from geodist.storage.slot_files import SlotFile
 
 FORMAT = 1
 
-_PARTITIONINGS: dict[str, type[Partitioning]] = {kind.kind: kind for kind in (AdaptiveGrid, CellGrid, RoundRobin)}
+_PARTITIONINGS: dict[str, type[Partitioning]] = {
+    kind.kind: kind for kind in (AdaptiveGrid, Balanced, CellGrid, Hash, Random, Range, RoundRobin)
+}
 
 
 @dataclass(frozen=True, eq=False)

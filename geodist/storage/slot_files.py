@@ -3,6 +3,8 @@
 import json
 import os
 import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,9 +14,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from geodist.errors import GeodistError, explained
+from geodist.geometry.buffers import single
 from geodist.geometry.extents import Extent, extent_of
 from geodist.geometry.schema import Column, Schema
-from geodist.geometry.wkb import single, survey
+from geodist.geometry.wkb import survey
 from geodist.kernels.wkb import Survey
 
 _TYPE_NAMES = ("Point", "LineString", "Polygon", "MultiPoint", "MultiLineString", "MultiPolygon", "GeometryCollection")
@@ -32,12 +35,12 @@ class SlotFile:
     copies: bool
     rows: int
     extent: Extent
-    memory_bytes: int
+    column_bytes: Sequence[int]  # In memory.
     file_bytes: int
     crc32: int
 
 
-def encode(table: pa.Table, schema: Schema) -> pa.Buffer:
+def encode(table: pa.Table, schema: Schema, path: str, slot: int, copies: bool) -> tuple[SlotFile, pa.Buffer]:
     surveys = {column.name: survey(single(table[column.name])) for column in schema.columns if column.is_geometry}
     if surveys:
         columns = {name: _describe(schema[name], found) for name, found in surveys.items()}
@@ -49,17 +52,16 @@ def encode(table: pa.Table, schema: Schema) -> pa.Buffer:
         pq.write_table(
             table,
             sink,
+            row_group_size=table.num_rows,
             compression=dict.fromkeys(attributes, "snappy") | dict.fromkeys(surveys, "none"),
             use_dictionary=attributes,
             dictionary_pagesize_limit=64 << 10,
             write_statistics=attributes,
             write_page_checksum=True,
         )
-    return sink.getvalue()
-
-
-def checksum(content: pa.Buffer) -> int:
-    return zlib.crc32(content)
+    content, sizes = sink.getvalue(), [column.nbytes for column in table.columns]
+    extent = None if schema.geometry is None else extent_of(surveys[schema.geometry].boxes)
+    return SlotFile(path, slot, copies, table.num_rows, extent, sizes, content.size, zlib.crc32(content)), content
 
 
 def write_synced(path: Path, content: pa.Buffer | bytes) -> None:
@@ -77,10 +79,7 @@ def check_size(path: str, file: SlotFile) -> None:
 
 
 def read_column(path: str, file: SlotFile, column: Column) -> pa.Array:
-    with (
-        explained(f"The slot file {path} is corrupt or unreadable", OSError, KeyError, ValueError, pa.ArrowException),
-        pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as parquet,
-    ):
+    with _opened(path) as parquet:
         batches = parquet.iter_batches(file.rows + 1, columns=[column.name], use_threads=False)
         chunks = [batch.column(column.name) for batch in batches]
         values = chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
@@ -88,6 +87,32 @@ def read_column(path: str, file: SlotFile, column: Column) -> pa.Array:
             raise ValueError(f"it has {len(values):,} rows, not {file.rows:,}")
         # Parquet has no type for some of Arrow's, such as timestamps in seconds.
         return values if values.type == column.type else values.cast(column.type)
+
+
+def read_ranges(path: str) -> dict[str, tuple[Any, Any]]:
+    """The least and greatest value of each integer and text column, from the file's footer."""
+    with _opened(path) as parquet:
+        group = parquet.metadata.row_group(0)
+        chunks = [group.column(i) for i in range(group.num_columns) if "." not in group.column(i).path_in_schema]
+        plain = {
+            field.name
+            for field in parquet.schema_arrow
+            if pa.types.is_integer(field.type) or field.type == pa.large_string()
+        }
+        return {
+            chunk.path_in_schema: (chunk.statistics.min, chunk.statistics.max)
+            for chunk in chunks
+            if chunk.path_in_schema in plain and chunk.is_stats_set and chunk.statistics.has_min_max
+        }
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[pq.ParquetFile]:
+    with (
+        explained(f"The slot file {path} is corrupt or unreadable", OSError, KeyError, ValueError, pa.ArrowException),
+        pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as parquet,
+    ):
+        yield parquet
 
 
 def _describe(column: Column, found: Survey) -> dict[str, Any]:

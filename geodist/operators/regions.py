@@ -1,9 +1,6 @@
-"""Operators that keep, drop or change the rows of one input."""
+"""Steps that keep or cut rows by where they lie."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -14,48 +11,13 @@ from geodist.errors import explained
 from geodist.geometry import wkb
 from geodist.geometry.cut import cut
 from geodist.geometry.predicates import Mask
+from geodist.geometry.schema import Schema
 from geodist.kernels.jit import Box
 from geodist.kernels.tree import search
-from geodist.operators.base import Context, Operator
-from geodist.operators.batch import Batch, MemoryBlock, Values
+from geodist.operators.base import Context, Step
+from geodist.operators.batch import Batch, Values
 from geodist.operators.pairs import Matchable, matching_positions
-
-if TYPE_CHECKING:
-    from geodist.operators.conditions import Condition
-
-
-class Step(ABC):
-    """Turns one batch into another."""
-
-    @abstractmethod
-    def apply(self, batch: Batch, context: Context) -> Batch: ...
-
-
-@dataclass(eq=False)
-class Apply:
-    child: Operator
-    step: Step
-
-    def batches(self, context: Context) -> Iterator[Batch]:
-        for batch in self.child.batches(context):
-            if (result := self.step.apply(batch, context)).length:
-                yield result
-
-
-@dataclass(eq=False)
-class KeepColumns(Step):
-    sources: Mapping[str, str]
-
-    def apply(self, batch: Batch, context: Context) -> Batch:
-        return batch.renamed(self.sources)
-
-
-@dataclass(eq=False)
-class KeepWhere(Step):
-    condition: "Condition"
-
-    def apply(self, batch: Batch, context: Context) -> Batch:
-        return batch.where(self.condition.evaluate(batch))
+from geodist.partitioning.base import Partitioning
 
 
 @dataclass(eq=False)
@@ -95,10 +57,10 @@ class CutAt(Step):
         with explained(f"GEOS could not cut a geometry of {self.table!r}", shapely.errors.GEOSException):
             pieces, repaired = cut(wkb.to_objects(column.filter(on_edge)), shapely.from_wkb(self.region))
         context.tallies[self.table, "repaired"] += repaired
-        block = MemoryBlock({self.column: pc.replace_with_mask(column, pa.array(on_edge), wkb.from_objects(pieces))})
+        values = Values.of(pc.replace_with_mask(column, pa.array(on_edge), wkb.from_objects(pieces)))
         kept = np.ones(batch.length, np.bool_)
         kept[on_edge] = ~shapely.is_empty(pieces)
-        return Batch(batch.length, {**batch.columns, self.column: Values(block, self.column, None)}).where(kept)
+        return batch.beside(Batch(batch.length, {self.column: values})).where(kept)
 
 
 @dataclass(eq=False)
@@ -115,12 +77,22 @@ class CountRead(Step):
         return kept
 
 
+@dataclass(eq=False)
+class KeepUnlessHomeIn(Step):
+    partitioning: Partitioning
+    schema: Schema
+    slot: int
+
+    def apply(self, batch: Batch, context: Context) -> Batch:
+        rows, starts = self.partitioning.route(batch, self.schema, 0)
+        kept = np.ones(batch.length, np.bool_)
+        kept[rows[starts[2 * self.slot] : starts[2 * self.slot + 1]]] = False
+        return batch.where(kept)
+
+
 def _matches(batch: Batch, column: str, geometry: bytes, predicate: str, context: Context) -> Mask:
-    block = context.reused.get(geometry, lambda: MemoryBlock({column: wkb.from_bytes(geometry)}), lambda _: 0)
-    [name] = block.columns
+    other = context.reused.get(geometry, lambda: Matchable(Values.of(wkb.from_bytes(geometry))), lambda _: 0)
     mask = np.zeros(batch.length, np.bool_)
-    for positions, _ in matching_positions(
-        Matchable(batch.columns[column]), Matchable(Values(block, name, None)), predicate
-    ):
+    for positions, _ in matching_positions(Matchable(batch.columns[column]), other, predicate):
         mask[positions] = True
     return mask

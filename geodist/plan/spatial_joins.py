@@ -1,7 +1,6 @@
 """The three ways to bring the sides of a spatial join together, and the choice between them by bytes moved."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,15 +9,12 @@ from geodist.errors import GeodistError
 from geodist.geometry.extents import meet, union
 from geodist.geometry.schema import Schema
 from geodist.kernels.join import Owner
-from geodist.operators.spatial_join import Held, JoinPieces, JoinSide
+from geodist.operators.base import Held
+from geodist.operators.spatial_join import JoinPieces, JoinSide
 from geodist.partitioning.tilings import AdaptiveGrid, Tiling
-from geodist.plan.layout import Exchange, Layout, Piece
-from geodist.plan.nodes import Node, SpatialJoin
-
-Lower = Callable[[Node, frozenset[str], Exchange], Layout]
-
-# Repartitioned bytes are written, read and sorted, in every query. Broadcast files are read once and stay resident.
-_REPARTITION_PASSES = 3
+from geodist.plan.join_nodes import SpatialJoin
+from geodist.plan.layout import REPARTITION_PASSES, Exchange, Layout, Lower, Piece, arranged, by_slot
+from geodist.plan.nodes import Node
 
 
 class Input(NamedTuple):
@@ -36,7 +32,7 @@ def lower_spatial_join(join: SpatialJoin, needed: frozenset[str], exchange: Exch
     def lower_side(name: str, node: Node, columns: dict[str, str]) -> Input:
         outputs = {output: source for output, source in columns.items() if output in needed}
         used = frozenset([node.geometry, *outputs.values()])
-        schema = node.schema.select(column for column in node.schema.names if column in used)
+        schema = node.schema.keeping(used)
         return Input(name, lower(node, used, exchange), schema, JoinSide(node.geometry, outputs))
 
     left = lower_side("left", join.left, {name: name for name in join.left.schema.names})
@@ -46,7 +42,9 @@ def lower_spatial_join(join: SpatialJoin, needed: frozenset[str], exchange: Exch
 
     if strategy == "broadcast":
         if not small.layout.is_stored:
-            small = small._replace(layout=exchange.store(small.layout, small.schema))
+            small = small._replace(
+                layout=arranged(exchange.store(small.layout, small.schema), small.schema, AdaptiveGrid())
+            )
         how = f"broadcast of the {small.name} side"
         meetings = _overlapping(large.layout.home, small.layout.home)
     else:
@@ -54,7 +52,10 @@ def lower_spatial_join(join: SpatialJoin, needed: frozenset[str], exchange: Exch
         if strategy == "repartition":
             moving, tiling = _moves(small, large)
             layouts = exchange.repartition([(side.layout, side.schema) for side in moving], tiling)
-            moved = {side.name: side._replace(layout=layout) for side, layout in zip(moving, layouts, strict=True)}
+            moved = {
+                side.name: side._replace(layout=arranged(layout, side.schema))
+                for side, layout in zip(moving, layouts, strict=True)
+            }
             small, large = moved.get(small.name, small), moved.get(large.name, large)
             how = "repartition of both sides" if len(moving) == 2 else f"repartition of the {moving[0].name} side"
         elif not _copartitioned(small, large):
@@ -75,11 +76,9 @@ def lower_spatial_join(join: SpatialJoin, needed: frozenset[str], exchange: Exch
         extent = piece.extent if large_is_left else union(partner.extent for partner in partners)
         size = piece.bytes + min(piece.bytes, sum(partner.bytes for partner in partners))
         pieces.append(Piece(operator, piece.slot, False, piece.rows, size, extent))
-    slots = large.layout.slots
-    pruned = slots - len({piece.slot for piece in pieces})
-    description = f"Spatial join {join.predicate}: {how}, {pruned} of {slots} slots pruned"
+    description = f"Spatial join {join.predicate}: {how}, {large.layout.pruning(pieces)}"
     inputs = (large.layout, small.layout) if large_is_left else (small.layout, large.layout)
-    return Layout(pieces, slots, None, False, description, inputs)
+    return Layout(pieces, large.layout.slots, None, False, description, inputs)
 
 
 def _copartitioned(a: Input, b: Input) -> bool:
@@ -94,7 +93,7 @@ def _cheapest(small: Input, large: Input, workers: int) -> str:
     broadcast = sum(piece.bytes * min(workers, len(partners)) for piece, partners in meetings)
     if not small.layout.is_stored:
         broadcast += 2 * small.layout.bytes
-    repartition = _REPARTITION_PASSES * sum(side.layout.bytes for side in _moves(small, large)[0])
+    repartition = REPARTITION_PASSES * sum(side.layout.bytes for side in _moves(small, large)[0])
     return "broadcast" if broadcast <= repartition else "repartition"
 
 
@@ -121,8 +120,6 @@ def _overlapping(pieces: Sequence[Piece], others: Sequence[Piece]) -> list[tuple
 
 
 def _same_slot(pieces: Sequence[Piece], others: Sequence[Piece]) -> list[tuple[Piece, list[Piece]]]:
-    by_slot = defaultdict(list)
-    for other in others:
-        by_slot[other.slot].append(other)
-    meetings = [(p, [other for other in by_slot[p.slot] if meet(p.extent, other.extent)]) for p in pieces]
+    slots = by_slot(others)
+    meetings = [(p, [other for other in slots.get(p.slot, []) if meet(p.extent, other.extent)]) for p in pieces]
     return [(piece, partners) for piece, partners in meetings if partners]

@@ -1,0 +1,186 @@
+"""Slot arrays: a value for each slot of a table, which stays on the workers until it is asked for."""
+
+import functools
+import operator
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from geodist.api.session import Session
+from geodist.cluster.job import Job, Work
+from geodist.cluster.shuffle import Shuffle
+from geodist.cluster.writing import replace_slot
+from geodist.errors import GeodistError
+from geodist.formats.frames import open_frame
+from geodist.formats.source import concatenate
+from geodist.operators.scans import Chain
+from geodist.operators.slot_values import CELL, CallFunction, SlotFrame, SpillFrame
+from geodist.partitioning.base import Partitioning
+from geodist.partitioning.tilings import Tiling
+from geodist.plan import nodes
+from geodist.plan.layout import by_slot
+from geodist.plan.lowering import lower
+from geodist.plan.rules import optimize
+
+TableT = TypeVar("TableT")
+
+
+@dataclass(frozen=True)
+class _Frames:
+    plan: nodes.Node
+    with_copies: bool
+
+
+@dataclass(frozen=True)
+class _Mapped:
+    function: Callable[..., Any]
+    arguments: tuple["_Frames | _Mapped", ...]
+
+
+class SlotArray(Generic[TableT]):
+    """Lazy: each result computes the values that it needs."""
+
+    def __init__(self, session: Session, recipe: _Frames | _Mapped, as_table: Callable[[nodes.Node], TableT]) -> None:
+        self._session = session
+        self._recipe = recipe
+        self._as_table = as_table
+
+    def __repr__(self) -> str:
+        return f"<geodist.SlotArray over {_frames(self._recipe)[0].plan.partitioning or 'the slots of a query'}>"
+
+    def __len__(self) -> int:
+        known = self._session.newest(_frames(self._recipe)[0].plan).partitioning
+        if known is not None and known.slots is not None:
+            return known.slots
+        with self._session.job() as job:
+            return len(self._work(job))
+
+    def __getitem__(self, slot: int) -> Any:
+        """One slot's value. For a table's slots, that is its rows as a (Geo)DataFrame."""
+        with self._session.job() as job:
+            work = self._work(job)
+            return job.run("slot", [work[_slot_number(slot, len(work))]])[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        """The values one after another, all from one version of the database."""
+        with self._session.job() as job:
+            for work in self._work(job):
+                yield from job.run("slot", [work])
+
+    def map(self, function: Callable[..., Any], *others: "SlotArray[Any]") -> "SlotArray[TableT]":
+        """Call a function on the workers with slot i of this array and of each other one."""
+        if not callable(function) or not all(isinstance(other, SlotArray) for other in others):
+            raise GeodistError("map takes a function and then other slot arrays, as in a.slots.map(fn, b.slots).")
+        recipe = _Mapped(function, (self._recipe, *(other._recipe for other in others)))
+        self._plans(recipe)
+        return SlotArray(self._session, recipe, self._as_table)
+
+    def collect(self) -> list[Any]:
+        with self._session.job() as job:
+            return job.run("slots", self._work(job))
+
+    def reduce(self, function: Callable[[Any, Any], Any]) -> Any:
+        """Fold the values in slot order, in this process."""
+        return functools.reduce(function, self.collect())
+
+    def to_table(self) -> TableT:
+        """Compute the values, which are frames or None, and keep them in scratch files while the table lives."""
+        with self._session.job() as job:
+            work = [each._replace(call=SpillFrame(each.call, each.slot, job.scratch)) for each in self._work(job)]
+            sources = [source for source in job.run("slots", work) if source is not None]
+            if not sources:
+                raise GeodistError("to_table needs a frame from at least one slot, and all gave None.")
+            # Empty frames often have made-up types, so they count only if all are empty.
+            source = concatenate([source for source in sources if source.chunks] or sources[:1])
+            files = job.cleanup.pop_all()
+        keeper = functools.partial(files.close)
+        self._session.at_close(weakref.finalize(keeper, files.close))
+        return self._as_table(nodes.Read(source, keeper))
+
+    def with_copies(self) -> "SlotArray[TableT]":
+        """Under a grid: each row once for each of the slot's cells that its box reaches, with a `cell` column."""
+        plan = self._plan("with_copies")
+        if not isinstance(plan.partitioning, Tiling):
+            raise GeodistError(f"with_copies needs a table on a grid, and this one has {plan.partitioning or 'none'}.")
+        if CELL.name in plan.schema.names:
+            raise GeodistError(f"with_copies adds the column {CELL.name!r}, which the table already has. Rename it.")
+        return SlotArray(self._session, _Frames(plan, with_copies=True), self._as_table)
+
+    def put(self, slot: int, frame: Any) -> None:
+        """Replace the rows of one slot of a stored table, in one commit. Rows that belong elsewhere are refused."""
+        scan = self._plan("put")
+        if not isinstance(scan, nodes.Scan):
+            raise GeodistError("put needs the slots of a stored table, as in db[name].slots, not those of a query.")
+        slot = _slot_number(slot, scan.partitioning.slot_count)
+        with self._session.job(writes=True) as job:
+            rows = nodes.Read(open_frame(frame, job.scratch).shaped_as(scan.schema, f"the table {scan.name!r}"))
+            replace_slot(job, scan, slot, rows)
+
+    def _plan(self, purpose: str) -> nodes.Node:
+        if not isinstance(self._recipe, _Frames) or self._recipe.with_copies:
+            raise GeodistError(f"{purpose} applies to a table's own slots, before map and with_copies.")
+        return self._session.newest(self._recipe.plan)
+
+    def _plans(self, recipe: _Frames | _Mapped) -> dict[nodes.Node, nodes.Node]:
+        """Each table's plan on the newest version, once their slots are known to correspond."""
+        stale = list(dict.fromkeys(frames.plan for frames in _frames(recipe)))
+        first, *others = plans = self._session.newest_of(stale)
+        for other in others:
+            _require_match(first.partitioning, other.partitioning)
+        return dict(zip(stale, plans, strict=True))
+
+    def _work(self, job: Job) -> list[Work[Any]]:
+        layouts = {
+            stale: (plan.schema, lower(optimize(plan, True), frozenset(plan.schema.names), Shuffle(job)))
+            for stale, plan in self._plans(self._recipe).items()
+        }
+
+        def work_of(recipe: _Frames | _Mapped) -> list[Work[Any]]:
+            if isinstance(recipe, _Mapped):
+                return [
+                    parts[0]._replace(
+                        call=CallFunction(recipe.function, [part.call for part in parts], parts[0].slot),
+                        bytes=sum(part.bytes for part in parts),
+                    )
+                    for parts in zip(*map(work_of, recipe.arguments), strict=True)
+                ]
+            schema, layout = layouts[recipe.plan]
+            tiling = layout.partitioning if recipe.with_copies and isinstance(layout.partitioning, Tiling) else None
+            pieces = by_slot(layout.pieces if tiling else layout.home)
+            held = [pieces.get(slot, []) for slot in range(layout.slots)]
+            return [
+                Work(
+                    SlotFrame(Chain([piece.operator for piece in own]), schema, slot, tiling),
+                    slot,
+                    layout.slots,
+                    sum(piece.bytes for piece in own),
+                )
+                for slot, own in enumerate(held)
+            ]
+
+        return work_of(self._recipe)
+
+
+def table_slots(session: Session, plan: nodes.Node, as_table: Callable[[nodes.Node], TableT]) -> SlotArray[TableT]:
+    return SlotArray(session, _Frames(plan, with_copies=False), as_table)
+
+
+def _frames(recipe: _Frames | _Mapped) -> list[_Frames]:
+    return [recipe] if isinstance(recipe, _Frames) else [f for argument in recipe.arguments for f in _frames(argument)]
+
+
+def _require_match(a: Partitioning | None, b: Partitioning | None) -> None:
+    if a is None or b is None or not a.matches(b):
+        fitted = " They were fitted to different data." if repr(a) == repr(b) and a is not None else ""
+        raise GeodistError(
+            f"The partitionings do not match: {a or 'none'} and {b or 'none'}.{fitted} "
+            "Bring one side over first, as in b.repartition(a.partitioning)."
+        )
+
+
+def _slot_number(slot: int, slots: int) -> int:
+    try:
+        return range(slots)[operator.index(slot)]
+    except (IndexError, TypeError):
+        raise GeodistError(f"There is no slot {slot!r}; the slots are 0 to {slots - 1}.") from None

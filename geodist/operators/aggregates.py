@@ -1,0 +1,132 @@
+"""Groups rows and aggregates them: in parts where the rows lie, and then whole."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from geodist.geometry.buffers import single
+from geodist.geometry.schema import Column, Schema
+from geodist.operators import engine
+from geodist.operators.base import Context, Operator
+from geodist.operators.batch import Batch, resized
+from geodist.operators.expressions import Sql
+
+_CHUNK_BYTES = 32 << 20
+_PROBLEM = "Cannot aggregate"
+
+
+class Parts(NamedTuple):
+    export: str  # SQL that gives a state from rows.
+    state: str  # The state's column.
+    state_type: pa.DataType
+    finish: str  # SQL that gives the value from states.
+
+
+class Aggregate(NamedTuple):
+    call: Sql
+    parts: Parts | None  # None if it needs all of a group's rows in one place.
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    keys: tuple[Column, ...]
+    aggregates: Mapping[str, Aggregate]
+
+    @property
+    def has_parts(self) -> bool:
+        return all(aggregate.parts for aggregate in self.aggregates.values())
+
+    @property
+    def only_counts(self) -> bool:
+        return not self.keys and all(each.call.sql.upper() == "COUNT(*)" for each in self.aggregates.values())
+
+    @cached_property
+    def inputs(self) -> tuple[Column, ...]:
+        used = (column for aggregate in self.aggregates.values() for column in aggregate.call.columns())
+        return tuple({column.name: column for column in (*self.keys, *used)}.values())
+
+    @cached_property
+    def outputs(self) -> tuple[Column, ...]:
+        return (*self.keys, *(replace(each.call.result, name=name) for name, each in self.aggregates.items()))
+
+    @cached_property
+    def states(self) -> tuple[Column, ...]:
+        return (*self.keys, *(Column(name, parts.state_type) for name, parts in self._parts.items()))
+
+    def whole(self, batches: Sequence[Batch]) -> Batch:
+        return self._of_rows([each.call.sql for each in self.aggregates.values()], batches, self.outputs)
+
+    def export(self, batch: Batch) -> Batch:
+        return self._of_rows([parts.export for parts in self._parts.values()], [batch], self.states)
+
+    def finish(self, batches: Sequence[Batch]) -> Batch:
+        states = {
+            parts.state: pa.chunked_array([batch.array(name) for batch in batches], parts.state_type)
+            for name, parts in self._parts.items()
+        }
+        return self._run([parts.finish for parts in self._parts.values()], batches, states, {}, self.outputs)
+
+    @property
+    def _parts(self) -> dict[str, Parts]:
+        return {name: each.parts for name, each in self.aggregates.items() if each.parts}
+
+    def _of_rows(self, calls: list[str], batches: Sequence[Batch], outputs: tuple[Column, ...]) -> Batch:
+        columns = {
+            alias: pa.chunked_array([expression.evaluate(batch).array() for batch in batches], expression.result.type)
+            for aggregate in self.aggregates.values()
+            for alias, expression in aggregate.call.inputs.items()
+        }
+        params = {name: value for each in self.aggregates.values() for name, value in each.call.params.items()}
+        return self._run(calls, batches, columns, params, outputs)
+
+    def _run(
+        self,
+        calls: list[str],
+        batches: Sequence[Batch],
+        columns: dict[str, pa.ChunkedArray],
+        params: dict[str, Any],
+        outputs: tuple[Column, ...],
+    ) -> Batch:
+        keys = {
+            f"k{i}": pa.chunked_array([batch.array(key.name) for batch in batches], key.type)
+            for i, key in enumerate(self.keys)
+        }
+        sql = f"SELECT {', '.join([*keys, *calls])} FROM rows" + f" GROUP BY {', '.join(keys)}" * bool(keys)
+        table = engine.run(sql, keys | columns, sum(batch.length for batch in batches), params, _PROBLEM)
+        results = zip(outputs, table.columns, strict=True)
+        return Batch.from_arrow(pa.table({c.name: engine.as_type(single(v), c.type, _PROBLEM) for c, v in results}))
+
+
+@dataclass(eq=False)
+class ExportStates:
+    """Folds each batch as it comes, so a join's pairs are never all held."""
+
+    child: Operator
+    grouping: Grouping
+
+    def batches(self, context: Context) -> Iterator[Batch]:
+        batches = self.child.batches(context)
+        if self.grouping.only_counts:
+            count = sum(batch.length for batch in batches)
+            return iter([Batch.from_arrow(pa.table({name: [count] for name in self.grouping.aggregates}))])
+        if self.grouping.inputs:
+            batches = resized(batches, Schema(self.grouping.inputs, None), _CHUNK_BYTES)
+        return map(self.grouping.export, batches)
+
+
+@dataclass(eq=False)
+class AggregateSlot:
+    """Takes all the rows, or all the states, of some groups."""
+
+    child: Operator
+    grouping: Grouping
+    from_states: bool
+
+    def batches(self, context: Context) -> Iterator[Batch]:
+        batches = list(self.child.batches(context))
+        result = self.grouping.finish(batches) if self.from_states and batches else self.grouping.whole(batches)
+        if result.length:
+            yield result

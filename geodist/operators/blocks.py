@@ -1,0 +1,89 @@
+"""Whole columns of equal length, with the indexes made from them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
+
+import pyarrow as pa
+
+from geodist.geometry import wkb
+from geodist.geometry.schema import Schema
+from geodist.kernels.boxes import Boxes
+from geodist.kernels.shapes import Shapes
+from geodist.storage.cache import resident, size_in_bytes
+from geodist.storage.slot_files import SlotFile, read_column, read_ranges
+
+T = TypeVar("T")
+
+
+class Block(ABC):
+    @abstractmethod
+    def column(self, name: str) -> pa.Array: ...
+
+    @abstractmethod
+    def derive(self, key: tuple[str, ...], compute: Callable[[], T]) -> T:
+        """Compute something from the columns, unless it is kept from before."""
+
+    @abstractmethod
+    def shapes(self, name: str) -> Shapes: ...
+
+    @abstractmethod
+    def boxes(self, name: str) -> Boxes: ...
+
+    def value_range(self, name: str) -> tuple[Any, Any] | None:
+        """The least and greatest value of a column, if that is known without reading it."""
+        return None
+
+
+@dataclass(eq=False)
+class FileBlock(Block):
+    """One or more slot files. What is read or derived stays resident."""
+
+    paths: tuple[str, ...]
+    files: Sequence[SlotFile]
+    schema: Schema
+
+    def column(self, name: str) -> pa.Array:
+        return self.derive(("arrow", name), lambda: self._read(name))
+
+    def derive(self, key: tuple[str, ...], compute: Callable[[], T]) -> T:
+        return resident.get((self.paths, key), compute, size_in_bytes)
+
+    def shapes(self, name: str) -> Shapes:
+        def decode() -> Shapes:
+            # Most joins never need the WKB again, so it is not made resident for their sake.
+            column = resident.peek((self.paths, ("arrow", name)))
+            return wkb.to_shapes(self._read(name) if column is None else column, self.paths[0])
+
+        return self.derive(("shapes", name), decode)
+
+    def boxes(self, name: str) -> Boxes:
+        return self.shapes(name).boxes
+
+    def value_range(self, name: str) -> tuple[Any, Any] | None:
+        return self.derive(("ranges",), lambda: read_ranges(self.paths[0])).get(name) if len(self.paths) == 1 else None
+
+    def _read(self, name: str) -> pa.Array:
+        parts = [read_column(*each, self.schema[name]) for each in zip(self.paths, self.files, strict=True)]
+        return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
+
+
+@dataclass(eq=False)
+class MemoryBlock(Block):
+    columns: dict[str, pa.Array]
+    derived: dict[tuple[str, ...], Any] = field(default_factory=dict)
+
+    def column(self, name: str) -> pa.Array:
+        return self.columns[name]
+
+    def derive(self, key: tuple[str, ...], compute: Callable[[], T]) -> T:
+        if key not in self.derived:
+            self.derived[key] = compute()
+        return cast("T", self.derived[key])
+
+    def shapes(self, name: str) -> Shapes:
+        return self.derive(("shapes", name), lambda: wkb.to_shapes(self.columns[name], "a computed column"))
+
+    def boxes(self, name: str) -> Boxes:
+        return self.derive(("boxes", name), lambda: wkb.survey(self.columns[name]).boxes)

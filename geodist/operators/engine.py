@@ -1,0 +1,82 @@
+"""Runs SQL on Arrow columns with DuckDB: one connection for each thread, shut off from files and extensions."""
+
+import threading
+from collections.abc import Mapping
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import pyarrow as pa
+
+from geodist.errors import explained
+from geodist.formats.source import attribute
+
+if TYPE_CHECKING:
+    import duckdb
+
+_SETTINGS: dict[str, Any] = {
+    "threads": 1,
+    "arrow_large_buffer_size": True,
+    "enable_external_access": False,
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+    "temp_directory": "",
+}
+_ONE_BATCH = 1 << 30
+_local = threading.local()
+
+
+class Described(NamedTuple):
+    sql_type: str
+    type: pa.DataType
+
+
+def run(sql: str, columns: Mapping[str, Any], length: int, params: Mapping[str, Any], problem: str) -> pa.Table:
+    """The result of a query on the table `rows`."""
+    return _query(sql, columns, length, params, problem)[1]
+
+
+def describe(sql: str, types: Mapping[str, pa.DataType], params: Mapping[str, Any], problem: str) -> list[Described]:
+    """Check a query on no rows, and give the types that geodist keeps its results in."""
+    sql_types, table = _query(sql, {name: pa.nulls(0, kind) for name, kind in types.items()}, 0, params, problem)
+    # DuckDB sums integers in 128 bits, which Arrow shows as decimals.
+    return [
+        Described(name, pa.int64() if name in ("HUGEINT", "UHUGEINT") else attribute(field).type)
+        for name, field in zip(sql_types, table.schema, strict=True)
+    ]
+
+
+def as_type(values: pa.Array, kind: pa.DataType, problem: str) -> pa.Array:
+    with explained(f"{problem}, as a value does not fit in {kind}", pa.ArrowException):
+        return values if values.type == kind else values.cast(kind)
+
+
+@cache
+def function_names(condition: str) -> frozenset[str]:
+    names = _connection().execute(f"SELECT DISTINCT function_name FROM duckdb_functions() WHERE {condition}")
+    return frozenset(name for (name,) in names.fetchall())
+
+
+def _query(
+    sql: str, columns: Mapping[str, Any], length: int, params: Mapping[str, Any], problem: str
+) -> tuple[list[str], pa.Table]:
+    import duckdb
+
+    connection = _connection()
+    with explained(problem, duckdb.Error, pa.ArrowException, OSError):
+        connection.register("rows", pa.table(dict(columns) or {"nothing": pa.nulls(length, pa.bool_())}))
+        try:
+            result = connection.sql(sql, params=dict(params) or None)
+            return [str(kind) for kind in result.types], result.to_arrow_table(_ONE_BATCH)
+        finally:
+            connection.unregister("rows")
+
+
+def _connection() -> "duckdb.DuckDBPyConnection":
+    if not hasattr(_local, "connection"):
+        import duckdb
+
+        _local.connection = duckdb.connect(config=_SETTINGS)
+        _local.connection.execute("SET TimeZone = 'UTC'")  # Workers in other zones must agree.
+    connection: duckdb.DuckDBPyConnection = _local.connection
+    return connection

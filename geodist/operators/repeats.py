@@ -1,0 +1,29 @@
+"""Turns one match with a group of rows into a pair for each row of the group."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from geodist.geometry.join import BATCH_PAIRS
+from geodist.kernels.buckets import Buckets
+from geodist.kernels.jit import Ints, Longs
+
+
+def sizes_of(groups: Buckets, matched: Ints) -> Longs:
+    return groups.starts[matched + 1] - groups.starts[matched]
+
+
+def expand(groups: Buckets, matched: Ints, partners: Ints) -> Iterator[tuple[Ints, Ints]]:
+    """The rows of each matched group, none of which is empty, each beside that match's partner. Batches are bounded."""
+    stops = np.cumsum(sizes_of(groups, matched))
+    if stops[-1] == len(matched):
+        yield groups.rows[groups.starts[matched]], partners
+        return
+    for first in range(0, stops[-1], BATCH_PAIRS):
+        stop = min(first + BATCH_PAIRS, stops[-1])
+        low, high = np.searchsorted(stops, [first, stop - 1], side="right")
+        matches = np.repeat(np.arange(low, high + 1), np.diff(np.minimum(stops[low : high + 1], stop), prepend=first))
+        yield (
+            groups.rows[groups.starts[matched[matches] + 1] - stops[matches] + np.arange(first, stop)],
+            partners[matches],
+        )

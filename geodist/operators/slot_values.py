@@ -1,0 +1,68 @@
+"""One slot as a frame, and users' functions on such values."""
+
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from geodist.errors import GeodistError
+from geodist.formats.frames import open_frame, to_frame
+from geodist.formats.source import Source
+from geodist.geometry.schema import Column, Schema
+from geodist.operators.base import Context, Operator
+from geodist.operators.batch import Batch, Values
+from geodist.partitioning.tilings import Tiling
+
+SlotValue = Callable[[Context], Any]
+CELL = Column("cell", pa.int64())
+
+
+@dataclass(eq=False)
+class SlotFrame:
+    operator: Operator
+    schema: Schema
+    slot: int
+    tiling: Tiling | None  # With one, a row comes once for each of the slot's cells that it reaches.
+
+    def __call__(self, context: Context) -> Any:
+        batches, schema = self.operator.batches(context), self.schema
+        if self.tiling is not None:
+            batches, schema = map(self._by_cell, batches), Schema((*schema.columns, CELL), schema.geometry)
+        tables = [batch.to_arrow(schema) for batch in batches]
+        return to_frame(pa.concat_tables(tables or [schema.arrow.empty_table()]), schema)
+
+    def _by_cell(self, batch: Batch) -> Batch:
+        assert self.tiling is not None
+        rows, cells = self.tiling.cells_in_slot(batch.boxes(*self.tiling.needs(self.schema)), self.slot)
+        return batch.take(rows).beside(Batch(len(rows), {CELL.name: Values.of(pa.array(cells, CELL.type))}))
+
+
+@dataclass(eq=False)
+class CallFunction:
+    function: Callable[..., Any]
+    arguments: Sequence[SlotValue]
+    slot: int
+
+    def __call__(self, context: Context) -> Any:
+        arguments = [argument(context) for argument in self.arguments]
+        try:
+            return self.function(*arguments)
+        except Exception as error:
+            # As text, since the exception itself may not survive the way from a worker.
+            frames = error.__traceback__ and error.__traceback__.tb_next
+            text = "".join(traceback.format_exception(type(error), error, frames))
+        raise GeodistError(f"The function failed on slot {self.slot}:\n{text}")
+
+
+@dataclass(eq=False)
+class SpillFrame:
+    value: SlotValue
+    slot: int
+    folder: Path
+
+    def __call__(self, context: Context) -> Source | None:
+        frame = self.value(context)
+        return None if frame is None else open_frame(frame, self.folder, f"the result for slot {self.slot}")

@@ -1,0 +1,119 @@
+"""Turns columns into keys, in which `1`, `1.0` and every integer width are alike."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from geodist.errors import GeodistError, explained
+from geodist.geometry.buffers import byte_buffers, present
+from geodist.geometry.schema import Column
+from geodist.kernels.jit import Flags, Floats, Ints, Longs
+from geodist.kernels.keys import WORD, Keys, write_numbers, write_text
+
+_SIGN = np.int64(-(2**63))
+_TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_EXACT_DIGITS = 15
+_KINDS = {
+    "number": (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal),
+    "boolean": (pa.types.is_boolean,),
+    "text": (pa.types.is_large_string, pa.types.is_string),
+    "bytes": (pa.types.is_large_binary, pa.types.is_binary, pa.types.is_fixed_size_binary),
+    "instant": (lambda kind: pa.types.is_timestamp(kind) and kind.tz is not None,),
+    "date": (pa.types.is_date, pa.types.is_timestamp),
+    "time": (pa.types.is_time,),
+    "duration": (pa.types.is_duration,),
+    "null": (pa.types.is_null,),
+}
+
+
+def kind_of(kind: pa.DataType) -> str | None:
+    """Keys of one kind can be compared. None if the type cannot be a key."""
+    return next((name for name, tests in _KINDS.items() if any(test(kind) for test in tests)), None)
+
+
+def key_kind(column: Column) -> str:
+    if (kind := kind_of(column.type)) is None:
+        raise GeodistError(f"The column {column.name!r} cannot be a key, since its type is {column.type}.")
+    return kind
+
+
+def require_comparable(left: Column, right: Column) -> None:
+    """Refuse keys that cannot be matched, or not exactly."""
+    kinds = {key_kind(left), key_kind(right)} - {"null"}
+    if len(kinds) > 1:
+        raise GeodistError(
+            f"The keys {left.name!r} ({key_kind(left)}, {left.type}) and {right.name!r} ({key_kind(right)}, "
+            f"{right.type}) have incompatible types. Cast one of them first."
+        )
+    for column in (left, right):
+        if pa.types.is_decimal(column.type) and column.type.scale and column.type.precision > _EXACT_DIGITS:
+            raise GeodistError(
+                f"The key {column.name!r} is {column.type}. A decimal key may have {_EXACT_DIGITS} digits; "
+                "cast it to fewer, or to text."
+            )
+
+
+def encode(columns: Sequence[pa.Array], descending: Sequence[bool] = ()) -> Keys:
+    """Nulls sort last, in either direction."""
+    flips = [0xFF * down for down in descending] or [0] * len(columns)
+    writers = [partial(_writer(column), flip) for column, flip in zip(columns, flips, strict=True)]
+    offsets = np.zeros(len(columns[0]) + 1, np.int64)
+    for write in writers:
+        write(offsets[1:], np.empty(0, np.uint8))
+    np.cumsum(offsets, out=offsets)
+    data, cursors = np.empty(offsets[-1] + WORD, np.uint8), offsets.copy()
+    has_null = np.zeros(len(columns[0]), np.uint8)
+    for column, write in zip(columns, writers, strict=True):
+        write(cursors, data)
+        if column.null_count:
+            has_null |= present(column) ^ 1
+    return Keys(data, offsets, has_null)
+
+
+def to_binary(keys: Keys) -> pa.Array:
+    buffers = [None, pa.py_buffer(keys.offsets), pa.py_buffer(keys.data)]
+    return pa.Array.from_buffers(pa.large_binary(), len(keys.has_null), buffers)
+
+
+def from_bytes(encoded: Sequence[bytes]) -> Keys:
+    data = np.frombuffer(bytearray(b"".join(encoded) + bytes(WORD)), np.uint8)
+    return Keys(data, np.cumsum([0, *map(len, encoded)], dtype=np.int64), np.zeros(len(encoded), np.uint8))
+
+
+def key_order(keys: Keys) -> Ints:
+    return np.asarray(pc.array_sort_indices(to_binary(keys))).astype(np.int32)
+
+
+def split_numbers(column: pa.Array) -> tuple[Floats, Longs]:
+    """Each number as the nearest float64, and what an integer has beyond that."""
+    if pa.types.is_decimal(column.type):
+        # Only the way through text rounds correctly, and so alike for every scale.
+        with explained("A whole decimal key must fit in 64 bits", pa.ArrowInvalid):
+            column = column.cast(pa.string()).cast(pa.float64()) if column.type.scale else column.cast(pa.int64())
+    if not (pa.types.is_integer(column.type) and column.type.bit_width == 64):
+        floats = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) + 0.0  # -0.0 becomes 0.0
+        return floats, np.zeros(len(column), np.int64)
+    exact = column.fill_null(0).to_numpy()
+    floats = exact.astype(np.float64)
+    # Halved, since the largest integers round to a float that their type cannot hold.
+    remainders = (exact - (floats / 2).astype(exact.dtype) * exact.dtype.type(2)).view(np.int64)
+    return floats, np.where(np.abs(floats) < 2.0**53, 0, remainders)
+
+
+def _writer(column: pa.Array) -> Callable[[int, Longs, Flags], None]:
+    kind = kind_of(column.type)
+    if kind in ("text", "bytes"):
+        is_large = pa.types.is_large_string(column.type) or pa.types.is_large_binary(column.type)
+        return partial(write_text, *byte_buffers(column if is_large else column.cast(pa.large_binary())))
+    if kind in ("number", "boolean", "null"):
+        floats, remainders = split_numbers(column)
+        bits = np.where(np.isnan(floats), np.int64(0x7FF8 << 48), floats.view(np.int64))
+        return partial(write_numbers, bits ^ (bits >> 63 | _SIGN), remainders + 2**31, present(column))
+    if pa.types.is_date(column.type):
+        column = column.cast(pa.timestamp("ms"))
+    ticks = column.view(pa.int64() if column.type.bit_width == 64 else pa.int32()).fill_null(0).to_numpy()
+    seconds, fraction = np.divmod(ticks.astype(np.int64), _TICKS[column.type.unit])
+    return partial(write_numbers, seconds ^ _SIGN, fraction * (10**9 // _TICKS[column.type.unit]), present(column))
