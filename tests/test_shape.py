@@ -191,7 +191,7 @@ def test_spatial_functions_equal_shapely(db):
     assert found["points"].tolist() == shapely.get_num_coordinates(shapes).tolist()
     assert found["kind"].tolist() == [f"ST_{shape.geom_type}" for shape in shapes]
     assert found["inside"].tolist() == shapely.within(shapes, window).tolist()
-    assert found["part"].to_wkt().tolist() == shapely.to_wkt(shapely.intersection(shapes, window)).tolist()
+    assert found["part"].to_wkt().tolist() == shapely.to_wkt(shapely.intersection(shapely.make_valid(shapes), window)).tolist()
     assert (found["part"].crs, found["again"].crs) == ("EPSG:25832", None)
     extent = table.agg(x="min(ST_XMin(geometry))", corner="ST_AsText(ST_Point(max(id), 0))")
     assert rows_of(extent) == [(-1000, f"POINT ({len(solid) - 1} 0)")]
