@@ -20,6 +20,8 @@ from geodist.storage.scratch import scratch_folder
 
 Tallies = Counter[tuple[str, str]]
 
+_LIGHT_BYTES = 1 << 20
+
 
 class Work(NamedTuple, Generic[T]):
     """A call that should run where a slot is resident."""
@@ -84,9 +86,11 @@ class Job:
 
     def drain(self, name: str, layout: Layout, sink: Sink[T]) -> list[T]:
         """The sink's result for each home piece."""
-        return self.run(name, [draining(piece, layout, sink) for piece in layout.home])
+        # Threads that do little but run Python only get in each other's way.
+        is_light = layout.is_stored and layout.bytes < _LIGHT_BYTES
+        return self.run(name, [draining(piece, layout, sink) for piece in layout.home], is_light)
 
-    def run(self, name: str, work: Sequence[Work[T]]) -> list[T]:
+    def run(self, name: str, work: Sequence[Work[T]], is_light: bool = False) -> list[T]:
         """The results in order, from a few tasks for each thread."""
         workers = tuple((worker.address, worker.threads) for worker in self.workers)
         by_worker: dict[str, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
@@ -96,7 +100,7 @@ class Job:
         tasks, addresses = [], []
         for worker in self.workers:
             units = [(sum(work[n].bytes for n in numbers), numbers) for numbers in by_worker[worker.address].values()]
-            count = len(units) if self._is_long else worker.threads * self.runner.tasks_per_thread
+            count = len(units) if self._is_long else 1 if is_light else worker.threads * self.runner.tasks_per_thread
             for numbers in _share_out(units, count):
                 tasks.append(Share({number: work[number].call for number in numbers}, worker.cache_bytes))
                 addresses.append(worker.address)

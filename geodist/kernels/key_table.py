@@ -4,11 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from geodist.kernels.jit import Ints, Words, inline, kernel
+from geodist.kernels.jit import Ints, Longs, Words, inline, kernel
 from geodist.kernels.keys import Keys, hashes, same_key
-from geodist.kernels.memory import wide
+from geodist.kernels.memory import prefetch, wide
 
 ABSENT = -1
+
+_ROW = (1 << 32) - 1
+_AHEAD = 8
 
 
 class HashedKeys(NamedTuple):
@@ -18,7 +21,7 @@ class HashedKeys(NamedTuple):
 
 class KeyTable(NamedTuple):
     hashed: HashedKeys
-    cells: Ints  # A power of two of them, at most half in use.
+    cells: Longs  # A tag and a row in each. There is a power of two of them, at most half in use.
     first_rows: Ints  # For each row, the first with its key.
 
 
@@ -28,7 +31,7 @@ def hashed(keys: Keys) -> HashedKeys:
 
 def build_table(keys: HashedKeys) -> KeyTable:
     rows = len(keys.hashes)
-    table = KeyTable(keys, np.full(2 << rows.bit_length(), ABSENT, np.int32), np.empty(rows, np.int32))
+    table = KeyTable(keys, np.full(2 << rows.bit_length(), ABSENT, np.int64), np.empty(rows, np.int32))
     _visit(table, keys, True, table.first_rows)
     return table
 
@@ -41,24 +44,31 @@ def find_keys(table: KeyTable, keys: HashedKeys) -> Ints:
 
 
 @inline
-def _cell_of(table: KeyTable, last_cell: int, keys: HashedKeys, row: int) -> int:
-    # The low bits chose the slot, so within one they tell little.
-    cell = wide(keys.hashes[row] >> np.uint64(32)) & last_cell
-    while table.cells[cell] != ABSENT:
-        other = wide(table.cells[cell])
-        if table.hashed.hashes[other] == keys.hashes[row] and same_key(table.hashed.keys, other, keys.keys, row):
-            break
-        cell = (cell + 1) & last_cell
-    return cell
+def _tag(keys: HashedKeys, row: int) -> int:
+    """The hash's high bits. The low ones chose the slot, so within one they tell little."""
+    return wide(keys.hashes[row] >> np.uint64(33))
 
 
 @kernel
 def _visit(table: KeyTable, keys: HashedKeys, inserting: bool, found: Ints) -> None:
+    cells, held, last_cell = table.cells, table.hashed.keys, len(table.cells) - 1
     for row in range(len(found)):
+        # A large table misses the processor's cache three times for each key, so later keys are asked for early.
+        if row + 3 * _AHEAD < len(found):
+            prefetch(cells, _tag(keys, row + 3 * _AHEAD) & last_cell)
+            if not inserting:
+                prefetch(held.offsets, max(cells[_tag(keys, row + 2 * _AHEAD) & last_cell], 0) & _ROW)
+                prefetch(held.data, held.offsets[max(cells[_tag(keys, row + _AHEAD) & last_cell], 0) & _ROW])
+        found[row] = ABSENT
         if keys.keys.has_null[row]:
-            found[row] = ABSENT
             continue
-        cell = _cell_of(table, len(table.cells) - 1, keys, row)
-        if inserting and table.cells[cell] == ABSENT:
-            table.cells[cell] = row
-        found[row] = table.cells[cell]
+        tag = _tag(keys, row)
+        cell = tag & last_cell
+        while cells[cell] != ABSENT and not (
+            cells[cell] >> 32 == tag and same_key(held, cells[cell] & _ROW, keys.keys, row)
+        ):
+            cell = (cell + 1) & last_cell
+        if inserting and cells[cell] == ABSENT:
+            cells[cell] = tag << 32 | row
+        if cells[cell] != ABSENT:
+            found[row] = cells[cell] & _ROW

@@ -6,6 +6,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from geodist.kernels.jit import Flags
@@ -50,10 +51,24 @@ def _reader(result: Any) -> Any:
     return intrinsic(read)
 
 
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
+        address, word = builder.bitcast(address, cgutils.voidptr_t), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        for_reading, to_keep, as_data = word(0), word(3), word(1)
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, for_reading, to_keep, as_data])
+        return context.get_dummy_value()
+
+    return types.none(array, types.int64), generate
+
+
 if TYPE_CHECKING:
 
     def wide(number: SupportsInt) -> int: ...
     def unchecked(held: T) -> T: ...
+    def prefetch(array: object, index: int) -> None: ...
     def read_uint32(data: Flags, position: int, swapped: bool) -> int: ...
     def read_uint64(data: Flags, position: int, swapped: bool) -> np.uint64: ...
     def read_float64(data: Flags, position: int, swapped: bool) -> float: ...
@@ -64,6 +79,7 @@ else:
     # Turns the arrays in a (nested) named tuple into bare pointers. One is a word where an array is seven, and its
     # indexing has no test for negative indexes. With NUMBA_BOUNDSCHECK=1 the arrays stay, so that they are checked.
     unchecked = intrinsic(_unchecked)
+    prefetch = intrinsic(_prefetch)
     read_uint32 = _reader(types.uint32)
     read_uint64 = _reader(types.uint64)
     read_float64 = _reader(types.float64)

@@ -1,5 +1,6 @@
 """Rows as they pass between operators: row numbers into blocks, so a column is read only when something needs it."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
@@ -85,7 +86,16 @@ class Batch:
         return Batch(self.length, {**self.columns, **other.columns})
 
     def to_arrow(self, schema: Schema) -> pa.Table:
-        return pa.Table.from_arrays([self.array(name) for name in schema.names], schema=schema.arrow)
+        # Columns that share their row numbers are taken in one call.
+        groups: dict[int, dict[str, pa.Array]] = defaultdict(dict)
+        for name in schema.names:
+            block, source, rows = self.columns[name]
+            groups[id(rows)][name] = block.column(source)
+        for group in groups.values():
+            if (rows := self.columns[next(iter(group))].rows) is not None:
+                taken = pa.RecordBatch.from_arrays(list(group.values()), list(group)).take(rows)
+                group.update(zip(list(group), taken.columns, strict=True))
+        return pa.Table.from_arrays([groups[id(self.columns[n].rows)][n] for n in schema.names], schema=schema.arrow)
 
 
 def concatenated(batches: Sequence[Batch], schema: Schema) -> Batch:

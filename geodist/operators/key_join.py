@@ -11,7 +11,7 @@ from geodist.geometry.predicates import Mask
 from geodist.kernels.buckets import Buckets, group_rows
 from geodist.kernels.jit import Ints
 from geodist.kernels.key_table import ABSENT, HashedKeys, KeyTable, build_table, find_keys, hashed
-from geodist.kernels.keys import count_before
+from geodist.kernels.keys import Keys, count_before
 from geodist.operators.base import Context, Held, Operator, Step
 from geodist.operators.batch import Batch, Values
 from geodist.operators.repeats import expand, sizes_of
@@ -99,15 +99,14 @@ class KeepKeys(Step):
     """The rows whose key is among some wanted ones, which are distinct and have no nulls."""
 
     names: tuple[str, ...]
-    wanted: Sequence[pa.Array]
+    wanted: Keys
     ordered_by: tuple[str, ...]  # Columns, starting with `names`, by which each batch is ordered; or none.
 
     def apply(self, batch: Batch, context: Context) -> Batch:
-        wanted = encode(self.wanted)
         if not self.ordered_by:
-            return batch.where(find_keys(build_table(hashed(wanted)), hashed_keys(batch, self.names)) != ABSENT)
+            return batch.where(find_keys(build_table(hashed(self.wanted)), hashed_keys(batch, self.names)) != ABSENT)
         keys = hashed_keys(batch, self.ordered_by).keys
-        starts, stops = (count_before(keys, wanted, or_equal, by_prefix=True) for or_equal in (False, True))
+        starts, stops = (count_before(keys, self.wanted, or_equal, by_prefix=True) for or_equal in (False, True))
         sizes = stops - starts
         return batch.take((np.repeat(stops - sizes.cumsum(), sizes) + np.arange(sizes.sum())).astype(np.int32))
 

@@ -60,7 +60,11 @@ class Gather:
     segments: list[Segment]
 
     def batches(self, context: Context) -> Iterator[Batch]:
-        yield Batch.from_arrow(pa.concat_tables([segment.read() for segment in self.segments]))
+        table = pa.concat_tables([segment.read() for segment in self.segments])
+        if len(self.segments) == 1 and table.get_total_buffer_size() > 2 * table.nbytes:
+            # A slice would carry its whole file along if it were sent to the client.
+            table = pa.table({name: pa.concat_arrays(table[name].chunks) for name in table.column_names})
+        yield Batch.from_arrow(table)
 
 
 @dataclass(eq=False)

@@ -50,9 +50,7 @@ class Collect:
     schema: Schema
 
     def __call__(self, batches: Iterator[Batch]) -> list[pa.Table]:
-        tables = (batch.to_arrow(self.schema) for batch in batches)
-        # A pickled slice would carry all of its parent's buffers.
-        return [t.take(np.arange(len(t))) if t.get_total_buffer_size() > 2 * t.nbytes + 4096 else t for t in tables]
+        return [batch.to_arrow(self.schema) for batch in batches]
 
 
 @dataclass(frozen=True)

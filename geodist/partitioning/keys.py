@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -81,6 +82,18 @@ def to_binary(keys: Keys) -> pa.Array:
 def from_bytes(encoded: Sequence[bytes]) -> Keys:
     data = np.frombuffer(bytearray(b"".join(encoded) + bytes(WORD)), np.uint8)
     return Keys(data, np.cumsum([0, *map(len, encoded)], dtype=np.int64), np.zeros(len(encoded), np.uint8))
+
+
+def split_keys(keys: Keys, starts: Longs) -> list[Keys]:
+    """Runs of keys, each with no more bytes than its own."""
+    return [
+        Keys(
+            keys.data[keys.offsets[a] : keys.offsets[b] + WORD],
+            keys.offsets[a : b + 1] - keys.offsets[a],
+            keys.has_null[a:b],
+        )
+        for a, b in pairwise(starts.tolist())
+    ]
 
 
 def key_order(keys: Keys) -> Ints:

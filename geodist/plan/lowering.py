@@ -15,13 +15,15 @@ from geodist.operators.key_join import KeepKeys
 from geodist.operators.regions import CountRead, CutAt, KeepInBox, KeepMatching
 from geodist.operators.scans import ReadChunk, ReadFiles
 from geodist.partitioning.keyed import KeyPartitioning
-from geodist.partitioning.keys import encode
+from geodist.partitioning.keys import encode, split_keys
 from geodist.plan import join_nodes, nodes
 from geodist.plan.grouping import lower_group
 from geodist.plan.key_joins import lower_key_join
 from geodist.plan.layout import EVERYWHERE, Exchange, Layout, Piece, arranged
 from geodist.plan.ordering import lower_limit, lower_sample, lower_sort
 from geodist.plan.spatial_joins import lower_spatial_join
+
+_ROWS_FOR_A_KEY = 16
 
 
 def lower(node: nodes.Node, needed: frozenset[str], exchange: Exchange) -> Layout:
@@ -127,11 +129,18 @@ def _lookup(node: nodes.Lookup, needed: frozenset[str], exchange: Exchange) -> L
     if isinstance(partitioning, KeyPartitioning) and set(partitioning.keys) <= set(node.names):
         slots = partitioning.slots_of([keys[node.names.index(name)] for name in partitioning.keys])
         rows, starts = group_rows(slots.astype(np.int32), layout.slots)
-        shares = [(piece, rows[starts[piece.slot] : starts[piece.slot + 1]]) for piece in layout.pieces]
-        wanted = [(piece, [column.take(share) for column in keys]) for piece, share in shares if len(share)]
+        shares = split_keys(encode([column.take(rows) for column in keys]), starts)
     else:
-        wanted = [(piece, keys) for piece in layout.pieces if len(distinct)]
-    pieces = [p._replace(operator=Apply(p.operator, KeepKeys(node.names, share, order))) for p, share in wanted]
+        shares = [encode(keys)] * layout.slots
+    pieces = []
+    for piece in layout.pieces:
+        if count := len(shares[piece.slot].has_null):
+            operator = Apply(piece.operator, KeepKeys(node.names, shares[piece.slot], order))
+            # A guess: most look-ups are for keys with few rows.
+            size = (
+                piece.bytes * min(count * _ROWS_FOR_A_KEY, piece.rows) // max(piece.rows, 1) if order else piece.bytes
+            )
+            pieces.append(piece._replace(operator=operator, bytes=size))
     how = "key order" if order else "scan"
     return layout.becoming(
         pieces, f"Look up {len(distinct):,} values of {', '.join(node.names)} by {how}: {layout.pruning(pieces)}"
