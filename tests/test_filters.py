@@ -18,7 +18,9 @@ def ids(table):
     return sorted(table.select("id").to_arrow()["id"].to_pylist())
 
 
-@pytest.mark.parametrize("partition", [gd.CellGrid(0, 0, 2, 2, 6, 7), gd.AdaptiveGrid(6), gd.RoundRobin(3)])
+@pytest.mark.parametrize(
+    "partition", [gd.CellGrid(0, 0, 2, 2, 6, 7), gd.AdaptiveGrid(6), gd.RoundRobin(3), gd.Hash("id", 3)]
+)
 def test_spatial_filters_equal_brute_force(db, partition):
     shapes = awkward(0, 150)
     table = db.create_table("t", frame(shapes), partition=partition)

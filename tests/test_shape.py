@@ -58,6 +58,19 @@ def test_aggregates(db, partition, many_slots):
     )
 
 
+def test_distinct_keeps_every_type(db):
+    columns = {
+        "instant": pa.array([1, 2, 2], pa.timestamp("ns", "Europe/Berlin")),
+        "span": pa.array([5, 5, 5], pa.duration("s")),
+        "day": pa.array([1, 1, 1], pa.date32()),
+        "nothing": pa.nulls(3),
+        "list": [[1], [1], [1]],
+        "zero": [0.0, 0.0, -0.0],
+    }
+    table = db.create_table("t", pa.table(columns), partition=gd.RoundRobin(3))
+    assert table.distinct().sort("instant").to_arrow().equals(pa.table(columns)[:2])
+
+
 def test_aggregates_run_in_parts(table):
     for call in AGGREGATES:
         assert "Aggregate in parts" in table.agg(a=call).explain(), call
@@ -191,7 +204,10 @@ def test_spatial_functions_equal_shapely(db):
     assert found["points"].tolist() == shapely.get_num_coordinates(shapes).tolist()
     assert found["kind"].tolist() == [f"ST_{shape.geom_type}" for shape in shapes]
     assert found["inside"].tolist() == shapely.within(shapes, window).tolist()
-    assert found["part"].to_wkt().tolist() == shapely.to_wkt(shapely.intersection(shapely.make_valid(shapes), window)).tolist()
+    assert (
+        found["part"].to_wkt().tolist()
+        == shapely.to_wkt(shapely.intersection(shapely.make_valid(shapes), window)).tolist()
+    )
     assert (found["part"].crs, found["again"].crs) == ("EPSG:25832", None)
     extent = table.agg(x="min(ST_XMin(geometry))", corner="ST_AsText(ST_Point(max(id), 0))")
     assert rows_of(extent) == [(-1000, f"POINT ({len(solid) - 1} 0)")]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from geodist.errors import GeodistError
 from geodist.kernels.boxes import Boxes
@@ -38,3 +39,8 @@ def union(extents: Iterable[Extent]) -> Extent:
 
 def meet(a: Extent, b: Extent) -> bool:
     return a is not None and b is not None and a[0] <= b[2] and b[0] <= a[2] and a[1] <= b[3] and b[1] <= a[3]
+
+
+def meeting(boxes: Boxes, extent: Extent) -> NDArray[np.bool_]:
+    xmin, ymin, xmax, ymax = extent or (np.nan,) * 4
+    return (boxes.xmin <= xmax) & (xmin <= boxes.xmax) & (boxes.ymin <= ymax) & (ymin <= boxes.ymax)

@@ -20,7 +20,7 @@ BATCH_PAIRS = 1 << 17
 
 class JoinInput(NamedTuple):
     shapes: Shapes
-    wkb: Callable[[], pa.Array]  # Read only if some pair is unsure.
+    wkb: Callable[[Ints], pa.Array]  # Of some shapes; asked only for unsure pairs.
     wanted: Flags
     wanted_count: int
 
@@ -64,4 +64,4 @@ def _only_points(shapes: Shapes) -> bool:
 
 def _objects(side: JoinInput, rows: Ints) -> Repeated:
     distinct, positions = np.unique(rows, return_inverse=True)
-    return Repeated(to_objects(side.wkb().take(distinct)), positions)
+    return Repeated(to_objects(side.wkb(distinct)), positions)

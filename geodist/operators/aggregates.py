@@ -91,13 +91,18 @@ class Grouping:
         outputs: tuple[Column, ...],
     ) -> Batch:
         keys = {
-            f"k{i}": pa.chunked_array([batch.array(key.name) for batch in batches], key.type)
+            f"k{i}": _exact(pa.chunked_array([batch.array(key.name) for batch in batches], key.type))
             for i, key in enumerate(self.keys)
         }
         sql = f"SELECT {', '.join([*keys, *calls])} FROM rows" + f" GROUP BY {', '.join(keys)}" * bool(keys)
         table = engine.run(sql, keys | columns, sum(batch.length for batch in batches), params, _PROBLEM)
         results = zip(outputs, table.columns, strict=True)
         return Batch.from_arrow(pa.table({c.name: engine.as_type(single(v), c.type, _PROBLEM) for c, v in results}))
+
+
+def _exact(key: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Times go through DuckDB as integers, since it would round some and change the type of others."""
+    return key.cast(pa.int64()) if pa.types.is_temporal(key.type) and key.type.bit_width == 64 else key
 
 
 @dataclass(eq=False)

@@ -8,9 +8,9 @@ from typing import Any, TypeVar, cast
 import pyarrow as pa
 
 from geodist.geometry import wkb
+from geodist.geometry.index import SpatialIndex, build_index
 from geodist.geometry.schema import Schema
 from geodist.kernels.boxes import Boxes
-from geodist.kernels.shapes import Shapes
 from geodist.storage.cache import resident, size_in_bytes
 from geodist.storage.slot_files import SlotFile, read_column, read_ranges
 
@@ -26,10 +26,10 @@ class Block(ABC):
         """Compute something from the columns, unless it is kept from before."""
 
     @abstractmethod
-    def shapes(self, name: str) -> Shapes: ...
+    def index(self, name: str) -> SpatialIndex: ...
 
-    @abstractmethod
-    def boxes(self, name: str) -> Boxes: ...
+    def boxes(self, name: str) -> Boxes:
+        return self.derive(("boxes", name), lambda: wkb.survey(self.column(name)).boxes)
 
     def value_range(self, name: str) -> tuple[Any, Any] | None:
         """The least and greatest value of a column, if that is known without reading it."""
@@ -43,6 +43,7 @@ class FileBlock(Block):
     paths: tuple[str, ...]
     files: Sequence[SlotFile]
     schema: Schema
+    ordered: str | None  # The geometry column by which each file is in Hilbert order.
 
     def column(self, name: str) -> pa.Array:
         return self.derive(("arrow", name), lambda: self._read(name))
@@ -50,16 +51,16 @@ class FileBlock(Block):
     def derive(self, key: tuple[str, ...], compute: Callable[[], T]) -> T:
         return resident.get((self.paths, key), compute, size_in_bytes)
 
-    def shapes(self, name: str) -> Shapes:
-        def decode() -> Shapes:
+    def index(self, name: str) -> SpatialIndex:
+        def decode() -> SpatialIndex:
             # Most joins never need the WKB again, so it is not made resident for their sake.
             column = resident.peek((self.paths, ("arrow", name)))
-            return wkb.to_shapes(self._read(name) if column is None else column, self.paths[0])
+            return build_index(self._read(name) if column is None else column, self.paths[0], name == self.ordered)
 
-        return self.derive(("shapes", name), decode)
+        return self.derive(("index", name), decode)
 
     def boxes(self, name: str) -> Boxes:
-        return self.shapes(name).boxes
+        return self.index(name).shapes.boxes if name == self.ordered else super().boxes(name)
 
     def value_range(self, name: str) -> tuple[Any, Any] | None:
         return self.derive(("ranges",), lambda: read_ranges(self.paths[0])).get(name) if len(self.paths) == 1 else None
@@ -82,8 +83,5 @@ class MemoryBlock(Block):
             self.derived[key] = compute()
         return cast("T", self.derived[key])
 
-    def shapes(self, name: str) -> Shapes:
-        return self.derive(("shapes", name), lambda: wkb.to_shapes(self.columns[name], "a computed column"))
-
-    def boxes(self, name: str) -> Boxes:
-        return self.derive(("boxes", name), lambda: wkb.survey(self.columns[name]).boxes)
+    def index(self, name: str) -> SpatialIndex:
+        return self.derive(("index", name), lambda: build_index(self.columns[name], "a computed column", False))

@@ -48,6 +48,8 @@ def describe(sql: str, types: Mapping[str, pa.DataType], params: Mapping[str, An
 
 def as_type(values: pa.Array, kind: pa.DataType, problem: str) -> pa.Array:
     with explained(f"{problem}, as a value does not fit in {kind}", pa.ArrowException):
+        if pa.types.is_null(kind):
+            return pa.nulls(len(values))
         return values if values.type == kind else values.cast(kind)
 
 

@@ -17,15 +17,19 @@ class Matchable:
 
     def __init__(self, values: Values) -> None:
         block, name, rows = values
-        shapes = block.shapes(name)
-        size = len(shapes.kinds)
+        index = block.index(name)
+        size = len(index.shapes.kinds)
+        if index.ranks is not None:
+            rows = index.ranks if rows is None else index.ranks[rows]
         self._positions = None if rows is None else group_rows(rows, size)
         wanted = np.ones(size, np.bool_) if self._positions is None else np.diff(self._positions.starts) > 0
         count = size if rows is None else int(np.count_nonzero(wanted))
-        self.input = JoinInput(shapes, lambda: block.column(name), wanted.view(np.uint8), count)
+        self.input = JoinInput(
+            index.shapes, lambda shapes: block.column(name).take(index.rows_of(shapes)), wanted.view(np.uint8), count
+        )
 
     def expand(self, rows: Ints, partners: Ints) -> Iterator[tuple[Ints, Ints]]:
-        """Turn rows of the block into positions in the batch, keeping each beside its partner."""
+        """Turn numbers of shapes into positions in the batch, keeping each beside its partner."""
         return iter([(rows, partners)]) if self._positions is None else expand(self._positions, rows, partners)
 
 

@@ -10,12 +10,13 @@ import shapely
 from geodist.errors import explained
 from geodist.geometry import wkb
 from geodist.geometry.cut import cut
+from geodist.geometry.extents import extent_of, meeting
 from geodist.geometry.predicates import Mask
 from geodist.geometry.schema import Schema
 from geodist.kernels.jit import Box
-from geodist.kernels.tree import search
 from geodist.operators.base import Context, Step
 from geodist.operators.batch import Batch, Values
+from geodist.operators.blocks import MemoryBlock
 from geodist.operators.pairs import Matchable, matching_positions
 from geodist.partitioning.base import Partitioning
 
@@ -28,8 +29,7 @@ class KeepInBox(Step):
 
     def apply(self, batch: Batch, context: Context) -> Batch:
         block, name, rows = batch.columns[self.column]
-        shapes = block.shapes(name)
-        found = search(shapes.row_tree, shapes.boxes, self.box, self.within)
+        found = block.index(name).search(self.box, self.within)
         return batch.take(found) if rows is None else batch.where(np.isin(rows, found, kind="table"))
 
 
@@ -92,7 +92,12 @@ class KeepUnlessHomeIn(Step):
 
 def _matches(batch: Batch, column: str, geometry: bytes, predicate: str, context: Context) -> Mask:
     other = context.reused.get(geometry, lambda: Matchable(Values.of(wkb.from_bytes(geometry))), lambda _: 0)
+    values, near = batch.columns[column], None
+    if isinstance(values.block, MemoryBlock) and values.rows is None:
+        # No later query uses this block's index, so it is made only of the rows near the geometry.
+        near = np.flatnonzero(meeting(values.boxes(), extent_of(other.input.shapes.boxes))).astype(np.int32)
+        values = Values.of(values.array().take(near))
     mask = np.zeros(batch.length, np.bool_)
-    for positions, _ in matching_positions(Matchable(batch.columns[column]), other, predicate):
-        mask[positions] = True
+    for positions, _ in matching_positions(Matchable(values), other, predicate):
+        mask[positions if near is None else near[positions]] = True
     return mask

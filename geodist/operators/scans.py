@@ -1,7 +1,7 @@
 """Operators that bring rows in."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -93,7 +93,7 @@ def as_one_batch(operators: Sequence[Operator], schema: Schema) -> Operator:
         return Concatenate(Chain(operators), schema)
     paths = tuple(path for read in reads for path in read.block.paths)
     files = [file for read in reads for file in read.block.files]
-    return ReadFiles(FileBlock(paths, files, reads[0].block.schema), reads[0].names)
+    return ReadFiles(replace(reads[0].block, paths=paths, files=files), reads[0].names)
 
 
 def _schema_of(operators: Sequence[Operator]) -> Schema | None:

@@ -9,7 +9,7 @@ from geodist.geometry.schema import Schema
 from geodist.operators.base import Held
 from geodist.operators.columns import Cast
 from geodist.operators.key_join import JoinKeys, KeySide, Lone
-from geodist.operators.scans import Chain, as_one_batch
+from geodist.operators.scans import Chain
 from geodist.partitioning.base import default_slots
 from geodist.partitioning.keyed import Hash, KeyPartitioning
 from geodist.plan.join_nodes import KeyJoin
@@ -21,8 +21,8 @@ from geodist.plan.layout import (
     Layout,
     Lower,
     Piece,
-    bounded,
     by_slot,
+    merged,
 )
 from geodist.plan.nodes import Node
 
@@ -130,8 +130,7 @@ def _moved(side: Input, target: KeyPartitioning, exchange: Exchange) -> Input:
 
 
 def _held(pieces: Sequence[Piece], schema: Schema) -> list[Held]:
-    groups = bounded((piece, piece.rows, piece.bytes) for piece in pieces)
-    return [Held(as_one_batch([p.operator for p in group], schema), sum(p.bytes for p in group)) for group in groups]
+    return [Held(piece.operator, piece.bytes) for piece in merged(pieces, schema)]
 
 
 def _joined(

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol, TypeVar
 
-from geodist.geometry.extents import Extent
+from geodist.geometry.extents import Extent, union
 from geodist.geometry.schema import Schema
 from geodist.operators.base import Apply, Operator, Step
 from geodist.operators.ordering import Arrange
+from geodist.operators.scans import as_one_batch
 from geodist.partitioning.base import Partitioning
 from geodist.plan.nodes import Node
 
@@ -111,9 +112,20 @@ def bounded(parts: Iterable[tuple[T, int, int]]) -> Iterator[list[T]]:
         yield group
 
 
-def arranged(layout: Layout, schema: Schema, partitioning: Partitioning | None = None) -> Layout:
+def merged(pieces: Sequence[Piece], schema: Schema) -> list[Piece]:
+    """As few pieces as are still small enough, each of one batch."""
+    return [
+        group[0]._replace(
+            operator=as_one_batch([piece.operator for piece in group], schema),
+            rows=sum(piece.rows for piece in group),
+            bytes=sum(piece.bytes for piece in group),
+            extent=union(piece.extent for piece in group),
+        )
+        for group in bounded((piece, piece.rows, piece.bytes) for piece in pieces)
+    ]
+
+
+def arranged(layout: Layout, schema: Schema) -> Layout:
     """A freshly moved layout with each piece's rows in the order of a slot."""
-    order = partitioning or layout.partitioning
-    assert order is not None
-    pieces = [piece._replace(operator=Apply(piece.operator, Arrange(order, schema))) for piece in layout.pieces]
-    return replace(layout, pieces=pieces)
+    assert layout.partitioning is not None
+    return replace(layout, pieces=layout.then(Arrange(layout.partitioning, schema), "").pieces)

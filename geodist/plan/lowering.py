@@ -19,7 +19,7 @@ from geodist.partitioning.keys import encode, split_keys
 from geodist.plan import join_nodes, nodes
 from geodist.plan.grouping import lower_group
 from geodist.plan.key_joins import lower_key_join
-from geodist.plan.layout import EVERYWHERE, Exchange, Layout, Piece, arranged
+from geodist.plan.layout import EVERYWHERE, Exchange, Layout, Piece
 from geodist.plan.ordering import lower_limit, lower_sample, lower_sort
 from geodist.plan.spatial_joins import lower_spatial_join
 
@@ -59,8 +59,7 @@ def lower(node: nodes.Node, needed: frozenset[str], exchange: Exchange) -> Layou
             return lower_input(input, node.geometry).then(CountRead(node.geometry, table), "Drop missing geometry")
         case nodes.Repartition(input, target):
             schema = node.schema.keeping(needed.union(target.needs(node.schema)))
-            [moved] = exchange.repartition([(lower_input(input, *schema.names), schema)], target)
-            return arranged(moved, schema) if schema.geometry and not isinstance(target, KeyPartitioning) else moved
+            return exchange.repartition([(lower_input(input, *schema.names), schema)], target)[0]
         case nodes.Sort():
             return lower_sort(node, needed, exchange, lower)
         case nodes.Limit():
@@ -80,10 +79,11 @@ def lower(node: nodes.Node, needed: frozenset[str], exchange: Exchange) -> Layou
 
 def _scan(scan: nodes.Scan, needed: frozenset[str]) -> Layout:
     table, root = scan.table, str(scan.folder.path)
+    ordered = None if isinstance(table.partitioning, KeyPartitioning) else table.schema.geometry
     read = {i: name for i, name in enumerate(table.schema.names) if name in needed}
     pieces = [
         Piece(
-            ReadFiles(FileBlock((f"{root}/{file.path}",), (file,), table.schema), needed),
+            ReadFiles(FileBlock((f"{root}/{file.path}",), (file,), table.schema, ordered), needed),
             file.slot,
             file.copies,
             file.rows,

@@ -6,14 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from geodist.errors import GeodistError
-from geodist.geometry.extents import meet, union
+from geodist.geometry.extents import meet, meeting, union
 from geodist.geometry.schema import Schema
+from geodist.kernels.boxes import Boxes
 from geodist.kernels.join import Owner
 from geodist.operators.base import Held
+from geodist.operators.scans import ReadFiles
 from geodist.operators.spatial_join import JoinPieces, JoinSide
 from geodist.partitioning.tilings import AdaptiveGrid, Tiling
 from geodist.plan.join_nodes import SpatialJoin
-from geodist.plan.layout import REPARTITION_PASSES, Exchange, Layout, Lower, Piece, arranged, by_slot
+from geodist.plan.layout import REPARTITION_PASSES, Exchange, Layout, Lower, Piece, by_slot, merged
 from geodist.plan.nodes import Node
 
 
@@ -42,9 +44,7 @@ def lower_spatial_join(join: SpatialJoin, needed: frozenset[str], exchange: Exch
 
     if strategy == "broadcast":
         if not small.layout.is_stored:
-            small = small._replace(
-                layout=arranged(exchange.store(small.layout, small.schema), small.schema, AdaptiveGrid())
-            )
+            small = small._replace(layout=exchange.store(small.layout, small.schema))
         how = f"broadcast of the {small.name} side"
         meetings = _overlapping(large.layout.home, small.layout.home)
     else:
@@ -52,10 +52,7 @@ def lower_spatial_join(join: SpatialJoin, needed: frozenset[str], exchange: Exch
         if strategy == "repartition":
             moving, tiling = _moves(small, large)
             layouts = exchange.repartition([(side.layout, side.schema) for side in moving], tiling)
-            moved = {
-                side.name: side._replace(layout=arranged(layout, side.schema))
-                for side, layout in zip(moving, layouts, strict=True)
-            }
+            moved = {side.name: side._replace(layout=layout) for side, layout in zip(moving, layouts, strict=True)}
             small, large = moved.get(small.name, small), moved.get(large.name, large)
             how = "repartition of both sides" if len(moving) == 2 else f"repartition of the {moving[0].name} side"
         elif not _copartitioned(small, large):
@@ -63,7 +60,7 @@ def lower_spatial_join(join: SpatialJoin, needed: frozenset[str], exchange: Exch
                 "strategy='copartitioned' needs both sides on one tiling, and they have "
                 f"{left.tiling or 'none'} and {right.tiling or 'none'}. Load one with partition=other.partitioning."
             )
-        meetings = _same_slot(large.layout.pieces, small.layout.pieces)
+        meetings = _same_slot(large.layout.pieces, small.layout.pieces, small.schema)
 
     large_is_left = large.name == "left"
     cells = large.tiling.cells if strategy != "broadcast" and large.tiling and meetings else None
@@ -109,17 +106,16 @@ def _moves(small: Input, large: Input) -> tuple[list[Input], Tiling]:
 def _overlapping(pieces: Sequence[Piece], others: Sequence[Piece]) -> list[tuple[Piece, list[Piece]]]:
     """Each piece with the others that its extent meets, if there are any."""
     others = [other for other in others if other.extent]
-    xmin, ymin, xmax, ymax = np.reshape([other.extent for other in others], (-1, 4)).T
-    meetings = []
-    for piece in pieces:
-        if (box := piece.extent) is not None:
-            near = np.flatnonzero((xmin <= box[2]) & (box[0] <= xmax) & (ymin <= box[3]) & (box[1] <= ymax))
-            if len(near):
-                meetings.append((piece, [others[i] for i in near]))
-    return meetings
+    extents = Boxes(*np.reshape([other.extent for other in others], (-1, 4)).T)
+    meetings = [(piece, [others[i] for i in np.flatnonzero(meeting(extents, piece.extent))]) for piece in pieces]
+    return [(piece, partners) for piece, partners in meetings if partners]
 
 
-def _same_slot(pieces: Sequence[Piece], others: Sequence[Piece]) -> list[tuple[Piece, list[Piece]]]:
-    slots = by_slot(others)
+def _same_slot(pieces: Sequence[Piece], others: Sequence[Piece], schema: Schema) -> list[tuple[Piece, list[Piece]]]:
+    """The other side's files of home rows and of copies are indexed as one, which halves the calls of the kernel."""
+    slots = {
+        slot: merged(own, schema) if all(isinstance(piece.operator, ReadFiles) for piece in own) else own
+        for slot, own in by_slot(others).items()
+    }
     meetings = [(p, [other for other in slots.get(p.slot, []) if meet(p.extent, other.extent)]) for p in pieces]
     return [(piece, partners) for piece, partners in meetings if partners]
