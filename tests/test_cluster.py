@@ -108,6 +108,7 @@ def test_embedded_listens_only_on_loopback_and_leaves_no_trace():
         assert db.client.submit(sum, [1, 2]).result() == 3
         assert table.sjoin(table).count() == count
         assert {address.ip for address in listening() - before} == {"127.0.0.1"}
+        assert any(db.dashboard_link.startswith(f"http://{ip}:{port}/") for ip, port in listening() - before)
     assert listening() == before
     assert (dask.config.config, dict(os.environ)) == (config, environment)
 

@@ -8,6 +8,7 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import shapely
 from geometries import awkward, frame
@@ -79,6 +80,57 @@ def test_regions(db, roads, tmp_path):
         assert ordered(table).geometry.tolist() == lines().geometry[expected].tolist()
     cut = db.create_table("cut", roads, region=(0.5, 0, 2, 9), cut=True)
     assert ordered(cut).geometry.to_wkt().tolist() == ["LINESTRING (0.5 0.5, 1 1)", "LINESTRING (1 1, 2 2)"]
+
+
+@pytest.mark.parametrize("crs", ["EPSG:4326", "EPSG:25832", "EPSG:3035", "EPSG:3857"])
+@pytest.mark.parametrize(
+    "region",
+    [
+        "POLYGON ((7 51, 8 52, 8 51, 7 52, 7 51))",
+        "MULTIPOLYGON (((7 51, 8 51, 8 52, 7 52, 7 51)), ((7.05 51.4, 7.5 51.4, 7.5 51.6, 7.05 51.6, 7.05 51.4)))",
+        "POLYGON Z ((-170 -60 7, 170 -60 7, 170 75 7, -170 75 7, -170 -60 7))",
+        "POLYGON ((-180 -90, 180 -90, 180 90, -180 90, -180 -90))",
+    ],
+)
+def test_invalid_and_world_wide_regions_lose_nothing(db, crs, region):
+    points = frame(shapely.points([(7.1, 51.5), (7.9, 51.5)]), "EPSG:4326").to_crs(crs)
+    table = db.create_table("t", points, region=gpd.GeoSeries.from_wkt([region], crs="EPSG:4326"), cut=True)
+    assert ordered(table).geometry.tolist() == points.geometry.tolist()
+
+
+def test_a_region_that_would_fold_over_is_refused(db):
+    points = frame([shapely.Point(400_000, 5_700_000)], "+proj=tmerc +lon_0=9 +x_0=500000 +ellps=GRS80")
+    with pytest.raises(gd.GeodistError, match="reaches too far"):
+        db.create_table("t", points, region=gpd.GeoSeries([shapely.box(-170, -60, 170, 75)], crs="EPSG:4326"))
+
+
+def test_odd_paths_and_field_names(db, tmp_path):
+    lines(2, aa1=[1, 2], xx1=[3, 4], geometrx=[5, 6]).to_file(tmp_path / "t.shp")
+    dbf = tmp_path / "t.dbf"
+    dbf.write_bytes(dbf.read_bytes().replace(b"xx1", b"AA1").replace(b"geometrx", b"geometry"))
+    folder = tmp_path / "a!b [1]"
+    folder.mkdir()
+    for file in tmp_path.glob("t.*"):
+        file.rename(folder / f"x!{file.name}")
+    table = db.create_table("t", folder / "*.shp", columns=["aa1", "geometry_"], region=folder / "x!t.shp")
+    assert table.sort("aa1").drop("geometry").to_arrow().to_pydict() == {"aa1": [1, 2], "geometry_": [5, 6]}
+
+
+def test_a_column_in_folder_names_is_not_lost_silently(db, tmp_path):
+    pq.write_to_dataset(pa.table({"k": [1, 2], "v": [3, 4]}), tmp_path / "hive", partition_cols=["k"])
+    for path in (tmp_path / "hive", tmp_path / "hive/*/*.parquet"):
+        with pytest.raises(gd.GeodistError, match="folders such as 'k=1'"):
+            db.create_table("t", path)
+
+
+def test_odd_columns(db):
+    original = lines(2, bins=pd.cut([1, 9], [0, 5, 10]), nested=[{"n": 2**53 + 1}, {"n": None}])
+    original.insert(0, "other", original.geometry.to_crs("EPSG:3857"))
+    table = db.create_table("again", db.create_table("t", original).to_arrow())
+    assert (str(table.crs), table.total_bounds.tolist()) == ("EPSG:4326", [0, 0, 2, 2])
+    assert ordered(table)[["bins", "nested"]].iloc[0].tolist() == ["(0, 5]", {"n": 2**53 + 1}]
+    with pytest.raises(gd.GeodistError, match="cannot store"):
+        db.create_table("views", pa.table({"v": pa.array([["a"]], pa.list_(pa.string_view()))}))
 
 
 def test_cutting_repairs_and_leaves_no_stray_parts(db):

@@ -7,11 +7,13 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import geopandas as gpd
+import pandas as pd
 import pytest
 import shapely
 from geometries import awkward, brute_force, frame, pairs
 
 import geodist as gd
+from geodist.operators import sinks
 from geodist.storage.cache import Cache, resident
 
 
@@ -155,6 +157,33 @@ def test_damaged_slot_files(db, damage, message):
     for query in (table.to_arrow, table.sjoin(table).count):
         with pytest.raises(gd.GeodistError, match=f"{file.name} is .*{message}"):
             query()
+
+
+def test_no_flipped_bit_goes_unnoticed(db):
+    table = db.create_table("t", frame([shapely.Point(0, 0)], None, nested=[{"a": [1], "b": "x"}], last=[1]))
+    [file] = db.path.glob("data/*/home/*")
+    content = file.read_bytes()
+    for offset in range(0, len(content), 7):
+        file.write_bytes(content[:offset] + bytes([content[offset] ^ 2]) + content[offset + 1 :])
+        resident.drop(lambda _: True)
+        with pytest.raises(gd.GeodistError, match="corrupt"):
+            table.to_arrow()
+
+
+def test_pandas_types_reopen_in_a_new_process(db):
+    db.create_table("t", pd.DataFrame({"month": pd.period_range("2020", periods=1, freq="M")}))
+    result = python("import sys, geodist; print(geodist.connect(sys.argv[1])['t'].head().iloc[0, 0])", db.path)
+    assert result.stdout == "2020-01\n", result.stderr
+
+
+def test_copies_are_written_in_bounded_runs(db, monkeypatch):
+    monkeypatch.setattr(sinks, "SPILL_BYTES", 2000)
+    sizes, spill = [], sinks.spill
+    monkeypatch.setattr(sinks, "spill", lambda table, folder: sizes.append(table.nbytes) or spill(table, folder))
+    shapes = shapely.buffer(shapely.points(range(4), 5), 9)
+    table = db.create_table("t", frame(shapes), partition=gd.CellGrid(0, 0, 1, 1, 10, 30))
+    assert max(sizes) < 6000 < sum(sizes) / 10
+    assert pairs(table.sjoin(table)) == brute_force(shapes, shapes, "intersects")
 
 
 def test_closing_frees_a_temporary_database():

@@ -59,7 +59,7 @@ def connect(
         runner = DistributedRunner.joining(cluster, folder.manifests, limit)
     session = Session(folder, runner, temporary)
     if dashboard:
-        session.client(dashboard=True)
+        session.distributed()
     return Database(session)
 
 
@@ -89,11 +89,11 @@ class Database:
     @property
     def client(self) -> "Client":
         """The Dask client. An embedded database starts a cluster in this process for it, and runs on that."""
-        return self._session.client()
+        return self._session.distributed().client
 
     @property
     def dashboard_link(self) -> str:
-        return str(self._session.client(dashboard=True).dashboard_link)
+        return self._session.distributed().dashboard_link
 
     @property
     def tables(self) -> list[str]:

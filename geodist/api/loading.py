@@ -3,9 +3,6 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
-
-import shapely
 
 from geodist.api.report import LayerReport, LoadReport
 from geodist.api.session import Session
@@ -13,7 +10,7 @@ from geodist.cluster.writing import write_tables
 from geodist.errors import GeodistError
 from geodist.formats.frames import open_frame
 from geodist.formats.osm import find_layers, open_layers
-from geodist.formats.paths import open_path
+from geodist.formats.paths import absolute, open_path
 from geodist.formats.region import Region, parse_region
 from geodist.geometry.crs import parse_crs
 from geodist.partitioning.base import Partitioning, check_partitioning
@@ -38,7 +35,7 @@ def load_osm(
     started = time.perf_counter()
     if not isinstance(source, str | os.PathLike):
         raise GeodistError(f"load_osm takes the path of a zip or folder, not a {type(source).__name__}.")
-    extract, area = _absolute(source), _parse_area(region, cut)
+    extract, area = absolute(source), _parse_area(region, cut)
     partition = None if partition is None else check_partitioning(partition)
     found = find_layers(extract, _names("layers", layers))
     check = _name_check(session, found, replace)
@@ -78,7 +75,7 @@ def create_table(
     check = _name_check(session, [name], replace)
     with session.job(writes=True) as job:
         if isinstance(data, str | os.PathLike):
-            source = open_path(_absolute(data), layer, encoding, job.scratch, job.run_all, job.threads)
+            source = open_path(absolute(data), layer, encoding, job.scratch, job.run_all, job.threads)
             plan: nodes.Node = nodes.Read(source.with_crs(parse_crs(crs)))
         elif layer is not None or encoding is not None:
             raise GeodistError("layer= and encoding= apply only to files.")
@@ -104,11 +101,6 @@ def _default_partitioning(plan: nodes.Node) -> Partitioning:
     if isinstance(plan.partitioning, KeyPartitioning):
         return plan.partitioning
     return RoundRobin() if plan.schema.geometry is None else AdaptiveGrid()
-
-
-def _absolute(path: str | os.PathLike[str]) -> Path:
-    """Workers have working folders of their own."""
-    return Path(path).expanduser().absolute()
 
 
 def _names(argument: str, names: str | Sequence[str] | None) -> list[str] | None:
@@ -137,6 +129,7 @@ def _parse_area(region: object, cut: bool) -> Region | None:
             raise GeodistError("cut=True needs a region to cut at.")
         return None
     area = parse_region(region)
+    area.wkb()  # Refuses coordinates that are not finite.
     if area.geometry.is_empty:
         raise GeodistError("The region is empty.")
     return area
@@ -146,6 +139,5 @@ def _in_area(plan: nodes.Node, table: str, area: Region | None, cut: bool) -> no
     if area is None:
         return plan
     plan.schema.require_geometry("region=")
-    area = area.reprojected(plan.schema.crs)
-    inside = nodes.GeometryFilter(plan, area.wkb(), "intersects")
-    return nodes.Cut(inside, Region(shapely.make_valid(area.geometry), None).wkb(), table) if cut else inside
+    inside = nodes.GeometryFilter(plan, area.for_data_in(plan.schema.crs).wkb(), "intersects")
+    return nodes.Cut(inside, inside.wkb, table) if cut else inside

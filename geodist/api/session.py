@@ -18,7 +18,7 @@ from geodist.plan.rules import optimize, read_newest
 from geodist.storage.folder import Folder
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from geodist.cluster.distributed_runner import DistributedRunner
 
 
 class Session:
@@ -35,15 +35,16 @@ class Session:
         assert self._runner is not None
         return self._runner
 
-    def client(self, dashboard: bool = False) -> "Client":
+    def distributed(self) -> "DistributedRunner":
+        """An embedded database starts a cluster in this process, and from then on runs there."""
         from geodist.cluster.distributed_runner import DistributedRunner
 
         with self._lock:
             runner = self.runner
             if isinstance(runner, ThreadRunner):
-                runner = self._runner = DistributedRunner.embedded(runner, dashboard)
+                runner = self._runner = DistributedRunner.embedded(runner)
         assert isinstance(runner, DistributedRunner)
-        return runner.client
+        return runner
 
     def newest(self, plan: Node) -> Node:
         return self.newest_of([plan])[0]

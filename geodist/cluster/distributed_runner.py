@@ -5,6 +5,7 @@ from concurrent.futures import CancelledError
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from dask.base import annotate
 from dask.highlevelgraph import HighLevelGraph
@@ -51,7 +52,7 @@ class DistributedRunner(Runner):
             return cls(client, owned.pop_all(), memory_limit, is_embedded=False)
 
     @classmethod
-    def embedded(cls, threads: ThreadRunner, dashboard: bool) -> "DistributedRunner":
+    def embedded(cls, threads: ThreadRunner) -> "DistributedRunner":
         """A cluster inside this process. Its one worker shares the process's resident columns."""
         with ExitStack() as owned:
             cluster = LocalCluster(
@@ -60,7 +61,6 @@ class DistributedRunner(Runner):
                 threads_per_worker=threads.threads,
                 dashboard_address=_LOOPBACK,
                 worker_dashboard_address=_LOOPBACK,
-                scheduler_kwargs={"dashboard": dashboard},
                 memory_limit=0,  # It would count the user's own memory, and pause.
             )
             owned.callback(threads.close, None)
@@ -68,6 +68,12 @@ class DistributedRunner(Runner):
             client = Client(cluster, set_as_default=False)
             owned.callback(client.close)
             return cls(client, owned.pop_all(), threads.memory_limit, is_embedded=True)
+
+    @property
+    def dashboard_link(self) -> str:
+        link = urlsplit(str(self.client.dashboard_link))
+        # An in-process address names the machine, but the page is served on loopback alone.
+        return (link._replace(netloc=f"127.0.0.1:{link.port}") if self.is_embedded else link).geturl()
 
     def workers(self) -> tuple[Worker, ...]:
         if self.client.status != "running":

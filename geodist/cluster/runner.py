@@ -13,6 +13,7 @@ import psutil
 from dask.system import CPU_COUNT
 from dask.task_spec import Task
 
+from geodist.errors import explained
 from geodist.storage.cache import forget
 
 T = TypeVar("T")
@@ -65,7 +66,8 @@ class ThreadRunner(Runner):
         started: list[Future[Any]] = []
 
         def submit(*call: Any) -> Future[Any]:
-            started.append(self._pool.submit(*call))
+            with explained("The database was closed during the job", RuntimeError):
+                started.append(self._pool.submit(*call))
             return started[-1]
 
         graph = make_tasks(name, calls)

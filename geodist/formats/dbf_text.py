@@ -24,7 +24,7 @@ class DbfText:
         """The encoding that the user names, or else the .cpg file's, or else UTF-8."""
         name = encoding or (code_page_file and code_page_file.read_bytes().decode("ascii", "ignore").strip())
         try:
-            return cls(_codec(name or "utf-8"), bool(name))
+            return cls(_codec(str(name or "utf-8")), bool(name))
         except LookupError:
             raise GeodistError(f"Unknown text encoding {name!r} for {origin}. Give another with encoding=.") from None
 

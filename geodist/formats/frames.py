@@ -14,7 +14,7 @@ from geodist.formats.geoarrow import geometry_columns, to_wkb
 from geodist.formats.source import CHUNK_BYTES, Place, Source, attribute, geometry
 from geodist.geometry.buffers import single
 from geodist.geometry.crs import parse_crs, to_pyproj
-from geodist.geometry.schema import Schema
+from geodist.geometry.schema import ACTIVE_GEOMETRY, Schema
 from geodist.geometry.wkb import from_objects, to_objects
 from geodist.storage.spill import Segment, spill
 
@@ -33,11 +33,11 @@ class SpilledChunk:
 
 def open_frame(data: Any, scratch: Path, origin: str = "the data") -> Source:
     """The rows go to the workers through the scratch folder, as a task graph is no place for data."""
-    primary = None
+    primary = "geometry"
     if isinstance(data, geopandas.GeoSeries):
         data = data.to_frame(data.name or "geometry")
     if isinstance(data, pd.DataFrame):
-        primary = data.active_geometry_name if isinstance(data, geopandas.GeoDataFrame) else None
+        primary = data.active_geometry_name if isinstance(data, geopandas.GeoDataFrame) else primary
         data = _frame_to_arrow(data)
     if not hasattr(data, "__arrow_c_stream__"):
         raise GeodistError(
@@ -46,6 +46,7 @@ def open_frame(data: Any, scratch: Path, origin: str = "the data") -> Source:
     with explained("Cannot read the Arrow data", pa.ArrowException, OSError):
         reader = data.to_reader() if isinstance(data, pa.Table) else pa.RecordBatchReader.from_stream(data)
         geometries = geometry_columns(reader.schema)
+        primary = (reader.schema.metadata or {}).get(ACTIVE_GEOMETRY, str(primary).encode()).decode()
         columns = [
             geometry(f.name, geometries[f.name][1]) if f.name in geometries else attribute(f) for f in reader.schema
         ]
@@ -70,7 +71,7 @@ def to_frame(table: pa.Table, schema: Schema) -> pd.DataFrame:
             nullable = pd.array(pa.array([], column.type).to_numpy(zero_copy_only=False)).dtype
             columns[column.name] = values.to_pandas(types_mapper={column.type: nullable}.get)
         else:
-            columns[column.name] = values.to_pandas()
+            columns[column.name] = values.to_pandas(integer_object_nulls=True)
     frame = pd.DataFrame(columns, copy=True)  # Arrow's buffers are read-only, and may be resident.
     return frame if schema.geometry is None else geopandas.GeoDataFrame(frame, geometry=schema.geometry)
 
@@ -85,6 +86,9 @@ def _frame_to_arrow(frame: pd.DataFrame) -> pa.Table:
             columns.append(geometry(str(label), parse_crs(values.array.crs)))
         else:
             with explained(f"The column {label!r} has no Arrow type", *_CONVERSION_ERRORS):
+                is_category = isinstance(values.dtype, pd.CategoricalDtype)
+                if is_category and isinstance(values.dtype.categories, pd.IntervalIndex):
+                    values = values.astype("string")  # The bins of pd.cut, by their labels.
                 arrays.append(pa.array(values, from_pandas=True))
             columns.append(attribute(pa.field(str(label), arrays[-1].type)))
     return pa.table(arrays, schema=Schema(tuple(columns), None).geoarrow)

@@ -1,6 +1,7 @@
 """Reads GeoParquet and plain Parquet, in runs of row groups."""
 
 import json
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -51,6 +52,8 @@ def open_geoparquet(path: Path, threads: int) -> Source:
         for field in fields
         if field.name not in coverings and not field.name.startswith("__index_level_")
     )
+    if any(details.get("edges", "planar") != "planar" for details in described.values()):
+        warnings.warn(f"{path} has spherical edges, and geodist takes all edges as straight lines.", stacklevel=5)
     primary = geo["primary_column"] if geo.get("primary_column") in geometries else next(iter(geometries), None)
     encodings = {name: encoding for name, (encoding, _) in geometries.items()}
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from geodist.errors import GeodistError, unknown
+from geodist.errors import GeodistError, explained, unknown
 from geodist.formats.bundle import RunAll, list_shapefiles, unpack
 from geodist.formats.shapefile import open_shapefile, sidecar
 from geodist.formats.source import Source, concatenate
@@ -18,8 +18,9 @@ Layers = dict[str, list[PurePosixPath]]
 
 def find_layers(extract: Path, wanted: Sequence[str] | None) -> Layers:
     """Each table's name and its files."""
-    if not extract.exists():
-        raise GeodistError(f"{extract} does not exist.")
+    with explained(f"Cannot read {extract}", OSError):
+        if not extract.exists():
+            raise GeodistError(f"{extract} does not exist.")
     if extract.is_file() and extract.suffix.lower() != ".zip":
         raise GeodistError(f"{extract} is not a zip or a folder of shapefiles.")
     layers: Layers = defaultdict(list)

@@ -1,9 +1,9 @@
 """Picks the reader for a path or glob."""
 
-import glob
+import os
 from pathlib import Path, PurePosixPath
 
-from geodist.errors import GeodistError, unknown
+from geodist.errors import GeodistError, explained, unknown
 from geodist.formats.bundle import RunAll, list_shapefiles, unpack
 from geodist.formats.geoparquet import open_geoparquet
 from geodist.formats.shapefile import open_shapefile
@@ -31,18 +31,45 @@ def open_path(
             return [open_geoparquet(path, threads)]
         raise GeodistError(f"Cannot read {path}: geodist reads shapefiles, zipped or not, and (Geo)Parquet.")
 
-    matches = [pattern] if pattern.exists() else sorted(map(Path, glob.glob(str(pattern), recursive=True)))  # noqa: PTH207
+    with explained(f"Cannot read {pattern}", OSError):
+        return concatenate([source for path in _matches(pattern) for source in open_one(path)])
+
+
+def absolute(path: str | os.PathLike[str]) -> Path:
+    """Workers have working folders of their own."""
+    with explained(f"Cannot find {path}", RuntimeError):
+        return Path(path).expanduser().absolute()
+
+
+def _matches(pattern: Path) -> list[Path]:
+    if pattern.exists():
+        return [pattern]
+    base = next(parent for parent in pattern.parents if parent.exists())
+    matches = sorted(base.glob(str(pattern.relative_to(base))))
     if not matches:
         raise GeodistError(f"{pattern} does not exist.")
-    return concatenate([source for path in matches for source in open_one(path)])
+    return _without_hive_keys(base, matches)
 
 
 def _parquet_files(folder: Path) -> list[Path]:
-    files = [path for path in folder.iterdir() if not path.name.startswith((".", "_"))]
-    parts = sorted(path for path in files if path.suffix.lower() in PARQUET_SUFFIXES)
+    files = [
+        path
+        for path in folder.rglob("*.*")
+        if not any(p.startswith((".", "_")) for p in path.relative_to(folder).parts)
+    ]
+    parts = sorted(path for path in files if path.suffix.lower() in PARQUET_SUFFIXES and path.is_file())
     if parts and any(path.suffix.lower() == ".shp" for path in files):
         raise GeodistError(f"{folder} holds both Parquet files and shapefiles. Name a file or a glob.")
-    return parts
+    return _without_hive_keys(folder, parts)
+
+
+def _without_hive_keys(base: Path, files: list[Path]) -> list[Path]:
+    for folder in (part for file in files for part in file.relative_to(base).parts[:-1] if "=" in part):
+        raise GeodistError(
+            f"{base} keeps a column in the names of folders such as {folder!r}, which would be lost. "
+            "Pass pyarrow.dataset.dataset(path, partitioning='hive').scanner().to_reader() instead."
+        )
+    return files
 
 
 def _choose_layer(bundle: Path, layer: str | None) -> PurePosixPath:

@@ -1,6 +1,7 @@
 """Reads a shapefile through GDAL, in ranges of rows."""
 
 import struct
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -13,11 +14,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyogrio.errors
 import pyogrio.raw
 
 from geodist.errors import GeodistError, explained
 from geodist.formats.dbf_text import DbfText
+from geodist.formats.gdal import gdal_path
 from geodist.formats.source import CHUNK_BYTES, Place, Source, attribute, geometry
 from geodist.geometry.crs import parse_crs
 from geodist.geometry.schema import Schema
@@ -32,6 +35,7 @@ _FILE_CODE = 9994
 _SMALLEST_CHUNK_ROWS = 16_384
 _BATCH_ROWS = 4096  # GDAL holds an object for each row of a batch.
 _GDAL_ERRORS = (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, OSError, pa.ArrowException)
+_NO_MEASURE, _NAN = struct.pack("<d", -sys.float_info.max), struct.pack("<d", np.nan)
 _warnings_lock = threading.Lock()
 
 
@@ -40,7 +44,7 @@ class Shapefile:
     path: Path
     origin: str
     text: DbfText
-    gdal_names: dict[str, str]
+    gdal_names: dict[str, str]  # For each attribute column, in order.
     has_measures: bool
 
     @contextmanager
@@ -50,7 +54,7 @@ class Shapefile:
                 # pyogrio says that it drops M values, but they survive in an Arrow stream.
                 warnings.filterwarnings("ignore", r"Measured \(M\) geometry")
                 opened = pyogrio.raw.open_arrow(
-                    self.path,
+                    stack.enter_context(gdal_path(self.path)),
                     encoding=self.text.gdal_encoding,
                     use_pyarrow=True,
                     return_fids=True,
@@ -78,9 +82,12 @@ class ShapefileChunk:
 
     def read(self, names: Sequence[str]) -> Iterator[pa.Table]:
         file, place = self.file, self.place
+        # GDAL picks fields by name whatever its case, so with names alike all are read.
+        is_ambiguous = len({name.lower() for name in file.gdal_names.values()}) < len(file.gdal_names)
+        wanted = [name for name in file.gdal_names if is_ambiguous or name in names]
         with file.open(
             "NO" if file.has_measures else "FIRST_SHAPE",
-            columns=[file.gdal_names[name] for name in names if name in file.gdal_names],
+            columns=None if is_ambiguous else [file.gdal_names[name] for name in wanted],
             skip_features=place.first_row,
             batch_size=_BATCH_ROWS,
         ) as (_, reader):
@@ -94,12 +101,12 @@ class ShapefileChunk:
         shapes = batch.columns[-1]
         if shapes.null_count:
             _check_null_shapes(file, records[: len(batch)][shapes.is_null().to_numpy(zero_copy_only=False)])
-        columns = {GEOMETRY: shapes}
+        columns = {GEOMETRY: pc.replace_substring(shapes, _NO_MEASURE, _NAN) if file.has_measures else shapes}
         with file.decoding():
-            for field, values in list(zip(batch.schema, batch.columns, strict=True))[1:-1]:
+            for name, field, values in zip(wanted, list(batch.schema)[1:-1], batch.columns[1:-1], strict=True):
                 width = int((field.metadata or {}).get(b"GDAL:OGR:width", 0))
                 is_text = pa.types.is_string(field.type)
-                columns[file.text.name(field.name)] = file.text.values(values, width) if is_text else values
+                columns[name] = file.text.values(values, width) if is_text else values
         yield pa.table(columns)
 
 
@@ -113,8 +120,13 @@ def open_shapefile(path: Path, origin: str, encoding: str | None, threads: int) 
         shapes = next((batch.columns[-1] for batch in reader if batch.columns[-1].null_count < len(batch)), None)
     has_measures = shapes is not None and bool((survey(shapes.cast(WKB)).type_codes > 2000).any())
     with file.decoding():
-        gdal_names = {file.text.name(field.name): field.name for field in fields}
-        columns = [attribute(field.with_name(file.text.name(field.name))) for field in fields]
+        gdal_names: dict[str, str] = {}
+        for field in fields:
+            name = file.text.name(field.name)
+            while name == GEOMETRY or name in gdal_names:
+                name += "_"
+            gdal_names[name] = field.name
+    columns = [attribute(field.with_name(name)) for name, field in zip(gdal_names, fields, strict=True)]
     if metadata["crs"] is None and (projection := sidecar(path, ".prj")) and projection.stat().st_size:
         raise GeodistError(f"The .prj file of {origin} is corrupt. Remove it and give crs= instead.")
     schema = Schema((*columns, geometry(GEOMETRY, parse_crs(metadata["crs"]))), GEOMETRY)

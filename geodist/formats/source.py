@@ -74,6 +74,8 @@ def attribute(field: pa.Field) -> Column:
         kind = pa.large_string()
     elif kind in (pa.binary(), pa.binary_view()):
         kind = pa.large_binary()
+    with explained(f"The column {field.name!r} has the type {kind}, which geodist cannot store", pa.ArrowException):
+        pa.nulls(1, kind).take(pa.nulls(1, pa.int8()))
     return Column(field.name, kind)
 
 

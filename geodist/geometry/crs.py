@@ -1,5 +1,7 @@
 """Coordinate reference systems, held as PROJJSON text. x is longitude whatever the system's axis order."""
 
+import json
+from contextlib import suppress
 from functools import lru_cache
 
 import pyproj
@@ -18,7 +20,14 @@ def parse_crs(value: object) -> Crs:
 
 @lru_cache(maxsize=64)
 def to_pyproj(crs: Crs) -> pyproj.CRS | None:
-    return None if crs is None else pyproj.CRS.from_json(crs)
+    if crs is None:
+        return None
+    system, code = pyproj.CRS.from_json(crs), json.loads(crs).get("id")
+    # One that is made from its code prints as that code, and not as a page of JSON.
+    with suppress(pyproj.exceptions.CRSError):
+        if code and (named := pyproj.CRS.from_authority(code["authority"], code["code"])) == system:
+            return named
+    return system
 
 
 @lru_cache(maxsize=256)

@@ -8,6 +8,14 @@ from geodist.geometry.wkb import Objects
 _COLLECTORS = (shapely.multipoints, shapely.multilinestrings, shapely.multipolygons)
 
 
+def repaired(geometries: Objects) -> tuple[Objects, int]:
+    """Valid geometries, and how many were not. Where parts overlap, the overlap stays inside."""
+    invalid = ~shapely.is_valid(geometries)
+    geometries = geometries.copy()
+    geometries[invalid] = shapely.make_valid(geometries[invalid], method="structure")
+    return geometries, int(invalid.sum())
+
+
 def cut(geometries: Objects, region: shapely.Geometry) -> tuple[Objects, int]:
     """The part of each geometry in the region, and how many had to be repaired first.
 
@@ -15,9 +23,7 @@ def cut(geometries: Objects, region: shapely.Geometry) -> tuple[Objects, int]:
     """
     dimensions = shapely.get_dimensions(geometries)
     is_collection = shapely.get_type_id(geometries) == shapely.GeometryType.GEOMETRYCOLLECTION
-    invalid = ~shapely.is_valid(geometries)
-    geometries = geometries.copy()
-    geometries[invalid] = shapely.make_valid(geometries[invalid])
+    geometries, repairs = repaired(geometries)
     inside = shapely.intersection(geometries, region)
 
     mixed = shapely.get_type_id(inside) == shapely.GeometryType.GEOMETRYCOLLECTION
@@ -29,4 +35,4 @@ def cut(geometries: Objects, region: shapely.Geometry) -> tuple[Objects, int]:
         wanted = (dimensions[rows] == dimension) & (shapely.get_dimensions(parts) == dimension)
         if wanted.any():
             collect(parts[wanted], indices=rows[wanted], out=inside)
-    return inside, int(invalid.sum())
+    return inside, repairs

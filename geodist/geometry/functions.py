@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
+from geodist.geometry.cut import repaired
 from geodist.geometry.predicates import PREDICATES
 from geodist.geometry.wkb import WKB, Objects
 
@@ -54,11 +55,7 @@ def _line(start: Objects, end: Objects) -> Objects:
 
 def _intersection(a: Objects, b: Objects) -> Objects:
     """An invalid geometry is repaired for the operation, as GEOS would refuse it."""
-    a, b = a.copy(), b.copy()
-    for side in (a, b):
-        invalid = ~shapely.is_valid(side)
-        side[invalid] = shapely.make_valid(side[invalid])
-    return np.asarray(shapely.intersection(a, b))
+    return np.asarray(shapely.intersection(repaired(a)[0], repaired(b)[0]))
 
 
 _ONE, _TWO = (GEOMETRY,), (GEOMETRY, GEOMETRY)

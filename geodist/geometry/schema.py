@@ -11,6 +11,8 @@ import pyarrow as pa
 from geodist.errors import GeodistError, unknown
 from geodist.geometry.crs import Crs
 
+ACTIVE_GEOMETRY = b"geodist:geometry"
+
 
 @dataclass(frozen=True)
 class Column:
@@ -69,7 +71,8 @@ class Schema:
 
     @property
     def geoarrow(self) -> pa.Schema:
-        return pa.schema([_geoarrow_field(column) for column in self.columns])
+        fields = [_geoarrow_field(column) for column in self.columns]
+        return pa.schema(fields, None if self.geometry is None else {ACTIVE_GEOMETRY: self.geometry})
 
 
 def _geoarrow_field(column: Column) -> pa.Field:

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -69,9 +70,13 @@ def compile_kernels() -> None:
     """Compile all kernels at once, unless an earlier process left them in the cache."""
     with _lock:
         marker = _cache_folder() / "complete"
-        if marker.exists():
+        if os.access(marker, os.W_OK):  # numba uses no cache that it cannot write to.
             return
-        print("geodist: compiling kernels; this happens once and takes a few seconds", file=sys.stderr)
+        with suppress(OSError):
+            marker.parent.mkdir(parents=True, exist_ok=True)
+        keeps = os.access(marker.parent, os.W_OK)
+        when = "once" if keeps else "in each process until NUMBA_CACHE_DIR names a writable folder,"
+        print(f"geodist: compiling kernels; this happens {when} and takes a few seconds", file=sys.stderr)
         for load in _loaders:
             load()
         with suppress(OSError):

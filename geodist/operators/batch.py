@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -12,10 +13,12 @@ from geodist.geometry.buffers import byte_offsets, single
 from geodist.geometry.extents import take_boxes
 from geodist.geometry.schema import Schema
 from geodist.kernels.boxes import Boxes
-from geodist.kernels.jit import Ints
+from geodist.kernels.jit import Ints, Longs
 from geodist.operators.blocks import Block, MemoryBlock
 
 T = TypeVar("T")
+
+_ROW_OVERHEAD = 24  # What handling a row costs, however narrow it is.
 
 
 class Values(NamedTuple):
@@ -109,9 +112,10 @@ def resized(batches: Iterable[Batch], schema: Schema, size: int) -> Iterator[Bat
     held: list[Batch] = []
     held_bytes = 0
     for batch in batches:
-        for part, part_bytes in _parts(batch, schema, 2 * size):
-            held.append(part)
-            held_bytes += part_bytes
+        sizes = row_bytes(batch, schema)
+        for start, stop in runs(sizes, 2 * size):
+            held.append(batch if stop - start == batch.length else batch.take(np.arange(start, stop, dtype=np.int32)))
+            held_bytes += int(sizes[start:stop].sum())
             if held_bytes >= size:
                 yield concatenated(held, schema)
                 held, held_bytes = [], 0
@@ -119,20 +123,22 @@ def resized(batches: Iterable[Batch], schema: Schema, size: int) -> Iterator[Bat
         yield concatenated(held, schema)
 
 
-def _parts(batch: Batch, schema: Schema, most_bytes: int) -> Iterator[tuple[Batch, int]]:
-    """A join may have repeated a huge value in every row, so sizes are found before any value is taken."""
-    sizes = np.full(batch.length, 24)  # What handling a row costs, however narrow it is.
+def row_bytes(batch: Batch, schema: Schema) -> Longs:
+    """Found without taking any value, since a join may have repeated a huge one in every row."""
+    sizes = np.full(batch.length, _ROW_OVERHEAD)
     for column in schema.columns:
         block, name, rows = batch.columns[column.name]
         whole = block.column(name)
-        if rows is not None and column.type in (pa.large_binary(), pa.large_string()):
+        if column.type in (pa.large_binary(), pa.large_string()):
             offsets = byte_offsets(whole)
-            sizes += offsets[rows + 1] - offsets[rows]
+            sizes += np.diff(offsets) if rows is None else offsets[rows + 1] - offsets[rows]
         else:
             sizes += whole.nbytes // max(len(whole), 1)
-    if (total := int(sizes.sum())) <= most_bytes * 3 // 2:
-        yield batch, total
-        return
-    starts = np.flatnonzero(np.diff(np.cumsum(sizes) // most_bytes)) + 1
-    for positions in np.split(np.arange(batch.length, dtype=np.int32), starts):
-        yield batch.take(positions), int(sizes[positions].sum())
+    return sizes
+
+
+def runs(sizes: Longs, most_bytes: int) -> list[tuple[int, int]]:
+    """Starts and stops that cut rows of these sizes into runs of about that many bytes."""
+    if sizes.sum() <= most_bytes * 3 // 2:
+        return [(0, len(sizes))]
+    return list(pairwise([0, *(np.flatnonzero(np.diff(np.cumsum(sizes) // most_bytes)) + 1).tolist(), len(sizes)]))

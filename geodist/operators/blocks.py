@@ -63,10 +63,15 @@ class FileBlock(Block):
         return self.index(name).shapes.boxes if name == self.ordered else super().boxes(name)
 
     def value_range(self, name: str) -> tuple[Any, Any] | None:
-        return self.derive(("ranges",), lambda: read_ranges(self.paths[0])).get(name) if len(self.paths) == 1 else None
+        return (
+            self.derive(("ranges",), lambda: read_ranges(self.paths[0], self.files[0])).get(name)
+            if len(self.paths) == 1
+            else None
+        )
 
     def _read(self, name: str) -> pa.Array:
-        parts = [read_column(*each, self.schema[name]) for each in zip(self.paths, self.files, strict=True)]
+        column, position = self.schema[name], self.schema.names.index(name)
+        parts = [read_column(*each, column, position) for each in zip(self.paths, self.files, strict=True)]
         return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
 
 

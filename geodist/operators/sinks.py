@@ -12,7 +12,9 @@ import pyarrow as pa
 from geodist.errors import explained
 from geodist.geometry.extents import Extent, extent_of, take_boxes, union
 from geodist.geometry.schema import Schema
-from geodist.operators.batch import Batch, concatenated, resized
+from geodist.kernels.boxes import Boxes
+from geodist.kernels.jit import Longs
+from geodist.operators.batch import Batch, concatenated, resized, row_bytes, runs
 from geodist.operators.blocks import MemoryBlock
 from geodist.partitioning.base import Partitioning
 from geodist.storage.slot_files import SlotFile, encode, write_synced
@@ -84,18 +86,30 @@ class Spill:
         for batch in resized(batches, self.schema, SPILL_BYTES):
             if geometry and not isinstance(batch.columns[geometry].block, MemoryBlock):
                 batch = Batch.from_arrow(batch.to_arrow(self.schema))  # Spares the cache an index of no later use.
-            boxes, starts = geometry and batch.boxes(geometry), np.array([0, batch.length])
-            if self.partitioning is not None:
-                rows, starts = self.partitioning.route(batch, self.schema, first_row)
-                first_row += batch.length
-                batch, boxes = batch.take(rows), boxes and take_boxes(boxes, rows)
-            table = batch.to_arrow(self.schema)
-            path = spill(table, self.folder).path
-            for bucket in np.flatnonzero(np.diff(starts)).tolist():
-                start, stop = starts[bucket : bucket + 2].tolist()
-                extent = extent_of(take_boxes(boxes, slice(start, stop))) if boxes else None
-                spilled.append(Spilled(Segment(path, start, stop - start), bucket, table[start:stop].nbytes, extent))
+            boxes = None if geometry is None else batch.boxes(geometry)
+            if self.partitioning is None:
+                spilled += self._write(batch, boxes, np.array([0, batch.length]))
+                continue
+            rows, starts = self.partitioning.route(batch, self.schema, first_row)
+            first_row += batch.length
+            # The copies of large features can far outweigh the batch.
+            has_copies = len(rows) > batch.length
+            for start, stop in (
+                runs(row_bytes(batch, self.schema)[rows], 2 * SPILL_BYTES) if has_copies else [(0, len(rows))]
+            ):
+                run = rows[start:stop]
+                spilled += self._write(
+                    batch.take(run), boxes and take_boxes(boxes, run), starts.clip(start, stop) - start
+                )
         return spilled
+
+    def _write(self, batch: Batch, boxes: Boxes | None, starts: Longs) -> Iterator[Spilled]:
+        table = batch.to_arrow(self.schema)
+        path = spill(table, self.folder).path
+        for bucket in np.flatnonzero(np.diff(starts)).tolist():
+            start, stop = starts[bucket : bucket + 2].tolist()
+            extent = None if boxes is None else extent_of(take_boxes(boxes, slice(start, stop)))
+            yield Spilled(Segment(path, start, stop - start), bucket, table[start:stop].nbytes, extent)
 
 
 @dataclass(frozen=True)

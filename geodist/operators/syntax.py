@@ -82,8 +82,8 @@ def _plain(value: Any) -> Any:
     """A copy in Python's own types, since DuckDB does not bind numpy's."""
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | set | frozenset):
         return [_plain(item) for item in value]
     if isinstance(value, np.datetime64):
         return value.astype("datetime64[us]").tolist()
-    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+    return value.tolist() if hasattr(value, "tolist") else value

@@ -72,7 +72,11 @@ def _dump_table(table: StoredTable) -> dict[str, Any]:
 
 
 def _load_table(document: dict[str, Any]) -> StoredTable:
-    fields = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(document["arrow_schema"])))
+    message = base64.b64decode(document["arrow_schema"])
+    if b"pandas." in message:
+        # Periods and intervals would be read as bare numbers until pandas has registered its types.
+        import pandas.core.arrays.arrow.extension_types  # noqa: F401
+    fields = pa.ipc.read_schema(pa.py_buffer(message))
     crs = document["crs"]
     columns = tuple(Column(field.name, field.type, field.name in crs, crs.get(field.name)) for field in fields)
     partitioning = _PARTITIONINGS[document["partitioning"].pop("kind")](**document["partitioning"])

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from geodist.geometry.schema import Column, Schema
 from geodist.geometry.wkb import survey
 from geodist.kernels.wkb import Survey
 
+_CHECKED_BYTES = 1 << 20
 _TYPE_NAMES = ("Point", "LineString", "Polygon", "MultiPoint", "MultiLineString", "MultiPolygon", "GeometryCollection")
 _GEOMETRY_TYPES = {
     flavour + code: name + suffix
@@ -36,8 +38,13 @@ class SlotFile:
     rows: int
     extent: Extent
     column_bytes: Sequence[int]  # In memory.
-    file_bytes: int
-    crc32: int
+    # The file as consecutive parts, one for each column and then the footer, so a reader checks only what it reads.
+    part_ends: Sequence[int]
+    part_crc32: Sequence[int]
+
+    @property
+    def file_bytes(self) -> int:
+        return self.part_ends[-1]
 
 
 def encode(table: pa.Table, schema: Schema, path: str, slot: int, copies: bool) -> tuple[SlotFile, pa.Buffer]:
@@ -48,6 +55,7 @@ def encode(table: pa.Table, schema: Schema, path: str, slot: int, copies: bool) 
         table = table.replace_schema_metadata({"geo": json.dumps(geo)})
     attributes = [name for name in schema.names if name not in surveys]
     sink = pa.BufferOutputStream()
+    written: list[pq.FileMetaData] = []
     with explained("A column cannot be stored as Parquet", pa.ArrowException):
         pq.write_table(
             table,
@@ -57,11 +65,20 @@ def encode(table: pa.Table, schema: Schema, path: str, slot: int, copies: bool) 
             use_dictionary=attributes,
             dictionary_pagesize_limit=64 << 10,
             write_statistics=attributes,
-            write_page_checksum=True,
+            metadata_collector=written,
         )
     content, sizes = sink.getvalue(), [column.nbytes for column in table.columns]
     extent = None if schema.geometry is None else extent_of(surveys[schema.geometry].boxes)
-    return SlotFile(path, slot, copies, table.num_rows, extent, sizes, content.size, zlib.crc32(content)), content
+    chunks = [written[0].row_group(0).column(leaf - 1) for leaf in accumulate(map(_leaves, table.schema.types))]
+    ends = [(c.dictionary_page_offset or c.data_page_offset) + c.total_compressed_size for c in chunks] + [content.size]
+    sums = [zlib.crc32(content[start:stop]) for start, stop in pairwise([0, *ends])]
+    return SlotFile(path, slot, copies, table.num_rows, extent, sizes, ends, sums), content
+
+
+def _leaves(kind: pa.DataType) -> int:
+    """How many of Parquet's columns hold one of this type."""
+    kind = getattr(kind, "storage_type", kind)
+    return sum(_leaves(kind.field(i).type) for i in range(kind.num_fields)) or 1
 
 
 def write_synced(path: Path, content: pa.Buffer | bytes) -> None:
@@ -78,20 +95,18 @@ def check_size(path: str, file: SlotFile) -> None:
         raise GeodistError(f"The slot file {path} is truncated or corrupt: {size:,} bytes, not {file.file_bytes:,}.")
 
 
-def read_column(path: str, file: SlotFile, column: Column) -> pa.Array:
-    with _opened(path) as parquet:
+def read_column(path: str, file: SlotFile, column: Column, position: int) -> pa.Array:
+    with _opened(path, file, position) as parquet:
         batches = parquet.iter_batches(file.rows + 1, columns=[column.name], use_threads=False)
         chunks = [batch.column(column.name) for batch in batches]
         values = chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
-        if len(values) != file.rows:
-            raise ValueError(f"it has {len(values):,} rows, not {file.rows:,}")
         # Parquet has no type for some of Arrow's, such as timestamps in seconds.
         return values if values.type == column.type else values.cast(column.type)
 
 
-def read_ranges(path: str) -> dict[str, tuple[Any, Any]]:
+def read_ranges(path: str, file: SlotFile) -> dict[str, tuple[Any, Any]]:
     """The least and greatest value of each integer and text column, from the file's footer."""
-    with _opened(path) as parquet:
+    with _opened(path, file) as parquet:
         group = parquet.metadata.row_group(0)
         chunks = [group.column(i) for i in range(group.num_columns) if "." not in group.column(i).path_in_schema]
         plain = {
@@ -107,12 +122,20 @@ def read_ranges(path: str) -> dict[str, tuple[Any, Any]]:
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[pq.ParquetFile]:
+def _opened(path: str, file: SlotFile, *parts: int) -> Iterator[pq.ParquetFile]:
+    """Once the footer and the given parts are known to be as they were written."""
     with (
-        explained(f"The slot file {path} is corrupt or unreadable", OSError, KeyError, ValueError, pa.ArrowException),
-        pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as parquet,
+        explained(f"The slot file {path} is corrupt or unreadable", OSError, pa.ArrowException),
+        pa.OSFile(path) as source,
     ):
-        yield parquet
+        starts = [0, *file.part_ends]
+        for part in (*parts, len(file.part_ends) - 1):
+            crc = 0
+            for start in range(starts[part], starts[part + 1], _CHECKED_BYTES):
+                crc = zlib.crc32(source.read_at(min(_CHECKED_BYTES, starts[part + 1] - start), start), crc)
+            if crc != file.part_crc32[part]:
+                raise GeodistError(f"The slot file {path} is corrupt: its checksum does not match.")
+        yield pq.ParquetFile(source, pre_buffer=False)
 
 
 def _describe(column: Column, found: Survey) -> dict[str, Any]:
