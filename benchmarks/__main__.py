@@ -55,12 +55,12 @@ def main() -> int:
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
         process.submit(inputs.prepare, layout, source, tables).result()
     if not all(ENGINES[engine].is_peer for engine in args.engines):
-        runner.build_database(layout, tables)
+        runner.build_database(layout, args.workloads)
 
     results = []
     for batch in runner.batches(args.workloads):
         for engine in args.engines:
-            python = args.peers_python if ENGINES[engine].is_peer else Path(sys.executable)
+            python = args.peers_python if ENGINES[engine].needs_peers_python else Path(sys.executable)
             results += runner.run_batch(engine, python, layout, batch)
 
     rows = report.tabulate(results, args.workloads)

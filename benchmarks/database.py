@@ -5,12 +5,14 @@ from pathlib import Path
 
 import geodist as gd
 from benchmarks.layout import STATE_TABLES, Layout
+from benchmarks.workloads import WORKLOADS, Keyed
 
 
-def main(root: str, *tables: str) -> None:
+def main(root: str, *workloads: str) -> None:
+    queries = [WORKLOADS[key].query for key in workloads]
     layout = Layout(Path(root))
     with gd.connect(layout.database) as db:
-        for table in tables:
+        for table in sorted({table for query in queries for table in query.tables}):
             if table in db.tables:
                 continue
             if table in STATE_TABLES:
@@ -19,6 +21,10 @@ def main(root: str, *tables: str) -> None:
             else:
                 print(f"Loading {table} into {layout.database}", file=sys.stderr)
                 db.create_table(table, layout.parquet(table))
+        for query in queries:
+            if isinstance(query, Keyed) and query.hashed_table not in db.tables:
+                print(f"Partitioning {query.table} by {query.key}", file=sys.stderr)
+                db.create_table(query.hashed_table, db[query.table], partition=gd.Hash(query.key))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 from pkgutil import resolve_name
 
-from benchmarks.engines.base import Engine, Run, Unsupported
+from benchmarks.engines.base import Answer, Engine, Run, Unsupported, timed
 from benchmarks.engines.registry import ENGINES
 from benchmarks.layout import Layout
 from benchmarks.workloads import WORKLOADS, Mode, Workload
@@ -17,13 +17,7 @@ WARM_RUNS = 3
 PATIENCE_SECONDS = 15  # a slow query is not repeated once its runs have taken this long
 
 
-def timed(run: Run) -> tuple[int, float]:
-    start = time.perf_counter()
-    answer = run()
-    return answer, time.perf_counter() - start
-
-
-def best_warm(run: Run) -> tuple[int, float]:
+def best_warm(run: Run) -> tuple[Answer, float]:
     answer, warm_up = timed(run)
     times: list[float] = []
     while not times or (len(times) < WARM_RUNS and warm_up + sum(times) < PATIENCE_SECONDS):
@@ -34,15 +28,15 @@ def best_warm(run: Run) -> tuple[int, float]:
     return answer, min(times)
 
 
-def measure(engine: Engine, workload: Workload, launched: float) -> tuple[int, float]:
+def measure(engine: Engine, workload: Workload, launched: float) -> tuple[Answer, float]:
     """The answer, and the cost in seconds or bytes."""
     match workload.mode:
         case Mode.WARM:
             return best_warm(engine.resident(workload.query))
         case Mode.COLD:
-            return engine.stored(workload.query)(), time.time() - launched
+            return timed(engine.stored(workload.query))[0], time.time() - launched
         case Mode.MEMORY:
-            return engine.stored(workload.query)(), engine.peak_bytes()
+            return timed(engine.stored(workload.query))[0], engine.peak_bytes()
         case Mode.LOAD:
             return timed(engine.load(engine.layout.shapefile(workload.query.table)))
 
@@ -55,7 +49,7 @@ def main(name: str, root: str, launched: str, *workloads: str) -> None:
             with suppress(Unsupported):
                 answer, cost = measure(engine, WORKLOADS[key], float(launched))
                 versions = {package: version(package) for package in spec.packages}
-                result = {"engine": name, "workload": key, "answer": int(answer), "cost": cost, "versions": versions}
+                result = {"engine": name, "workload": key, "answer": answer, "cost": cost, "versions": versions}
                 print(json.dumps(result), flush=True)
 
 

@@ -6,7 +6,7 @@ import platform
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from benchmarks.engines.base import CORES
+from benchmarks.engines.base import CORES, Answer
 from benchmarks.engines.registry import ENGINES
 from benchmarks.measure import PATIENCE_SECONDS, WARM_RUNS
 from benchmarks.runner import Result
@@ -16,6 +16,7 @@ LEGEND = f"""\
 Seconds, unless a unit is given. The best peer is in bold, and "3.00x" means three times as fast as it, or as small.
 Warm times are the best of {WARM_RUNS} runs after a warm-up, or of fewer once they have taken {PATIENCE_SECONDS} s.
 A cold time runs from the start of the process, so it includes imports and starting any cluster.
+The shuffles' only peer is Dask DataFrame, on a cluster like geodist-cluster's. Their answers are rows and a checksum.
 To load, geodist partitions and commits the file; the peers only read it.
 A cluster's memory is the sum of its processes' peaks. A dash is a workload that the engine does not run."""
 
@@ -48,11 +49,13 @@ class Row:
             if result.answer is None:
                 yield f"**FAILED**: {engine} stopped before it finished {title}", True
             elif result.answer != reference.answer:
-                answers = f"{engine} gives {result.answer:,} and {reference.engine} {reference.answer:,}"
+                answers = (
+                    f"{engine} gives {_numbers(result.answer)} and {reference.engine} {_numbers(reference.answer)}"
+                )
                 yield f"**MISMATCH** in {title}: {answers}", is_ours
 
     def cells(self, engines: list[str]) -> list[str]:
-        answer = f"{self.reference.answer:,}" if self.reference else "-"
+        answer = _numbers(self.reference.answer) if self.reference else "-"
         return [WORKLOADS[self.workload].title, answer, *(self._cell(self.results.get(name)) for name in engines)]
 
     def _cell(self, result: Result | None) -> str:
@@ -80,7 +83,21 @@ def markdown(rows: list[Row], engines: list[str], data: str) -> str:
     versions = {f"{name} {number}" for row in rows for r in row.answered for name, number in r.versions.items()}
     setting = f"- Data: {data}\n- Machine: {_machine()}\n- Versions: {', '.join(sorted(versions))}"
     problems = [message for row in rows for message, _ in row.problems()]
-    return "\n\n".join([table, LEGEND, setting, *(problems or ["No answers differ."])])
+    return "\n\n".join([table, *_shares(rows), LEGEND, setting, *(problems or ["No answers differ."])])
+
+
+def _shares(rows: list[Row]) -> Iterator[str]:
+    """Each engine's time for a workload, as a share of its own time for the one beside it."""
+    costs = {(row.workload, result.engine): result.cost for row in rows for result in row.answered}
+    for (key, engine), cost in costs.items():
+        workload = WORKLOADS[key]
+        if whole := costs.get((workload.beside, engine)):
+            other = WORKLOADS[workload.beside].title
+            yield f"{engine}: to {workload.title} takes {_figure(cost / whole)} of the time to {other}."
+
+
+def _numbers(answer: Answer) -> str:
+    return "; ".join(f"{number:,}" for number in answer)
 
 
 def _figure(value: float) -> str:

@@ -9,6 +9,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.engines.base import Answer
 from benchmarks.engines.registry import ENGINES
 from benchmarks.layout import REPOSITORY, Layout
 from benchmarks.workloads import WORKLOADS, Mode
@@ -18,7 +19,7 @@ from benchmarks.workloads import WORKLOADS, Mode
 class Result:
     engine: str
     workload: str
-    answer: int | None = None  # None: the process failed
+    answer: Answer | None = None  # None: the process failed
     cost: float = 0  # seconds, or bytes for a memory workload
     versions: dict[str, str] | None = None
 
@@ -32,8 +33,8 @@ def batches(workloads: list[str]) -> list[list[str]]:
     return list(grouped.values())
 
 
-def build_database(layout: Layout, tables: list[str]) -> None:
-    command = [sys.executable, "-m", "benchmarks.database", layout.root, *tables]
+def build_database(layout: Layout, workloads: list[str]) -> None:
+    command = [sys.executable, "-m", "benchmarks.database", layout.root, *workloads]
     if subprocess.run(command, cwd=REPOSITORY).returncode:
         sys.exit(f"error: could not prepare {layout.database}; --rebuild starts it afresh")
 

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 EICHLINGHOFEN = (7.39815473431277, 51.473026681164775, 7.420728205382089, 51.48697825360396)
+LOOKUP_KEYS = 100
 
 
 @dataclass(frozen=True)
 class Query:
-    """Its answer is a number of rows."""
+    """Its answer is a number of rows, unless it says otherwise."""
 
     table: str
 
@@ -46,6 +47,55 @@ class BoxFilter(Query):
     box: tuple[float, float, float, float]
 
 
+@dataclass(frozen=True)
+class Keyed(Query):
+    """geodist runs it on a second copy of the table, which is partitioned by a hash of the key."""
+
+    key: str
+
+    @property
+    def hashed_table(self) -> str:
+        return f"{self.table}_by_{self.key}"
+
+
+class SelfJoin(Keyed):
+    pass
+
+
+class Lookup(Keyed):
+    """Fetch the whole rows of some keys."""
+
+
+@dataclass(frozen=True)
+class Scan(Query):
+    """Fetch the same rows as a look-up, from the table that is partitioned by place."""
+
+    key: str
+
+
+@dataclass(frozen=True)
+class Shuffle(Query):
+    """On tables that are partitioned by place. A row's value is the length of its text in the column `measured`."""
+
+    key: str
+    measured: str
+
+
+@dataclass(frozen=True)
+class ShuffleJoin(Shuffle):
+    """The number of pairs, and the sum of the products of their two values."""
+
+    other: str
+
+    @property
+    def tables(self) -> tuple[str, ...]:
+        return self.table, self.other
+
+
+class ShuffleGroupBy(Shuffle):
+    """The number of groups, and the sum of the squares of their totals."""
+
+
 class Mode(Enum):
     WARM = auto()  # seconds, with columns and indexes in memory
     COLD = auto()  # seconds from the start of a process to its answer from stored data
@@ -58,6 +108,7 @@ class Workload:
     title: str
     query: Query
     mode: Mode = Mode.WARM
+    beside: str | None = None  # the workload of which its time is also given as a share
 
 
 ROADS_WATERWAYS = Join("roads", "intersects", "waterways")
@@ -73,6 +124,11 @@ WORKLOADS = {
     "buildings-within": Workload("buildings within landuse", Join("buildings", "within", "landuse")),
     "schools": Workload("buildings with `school` in `type`", TextFilter("buildings", "type", "school")),
     "eichlinghofen": Workload("buildings inside Eichlinghofen", BoxFilter("buildings", EICHLINGHOFEN)),
+    "self-join": Workload("roads self-join on `osm_id`", SelfJoin("roads", "osm_id")),
+    "shuffle-join": Workload("shuffle: buildings join roads", ShuffleJoin("buildings", "osm_id", "type", "roads")),
+    "shuffle-group": Workload("shuffle: buildings by `osm_id`", ShuffleGroupBy("buildings", "osm_id", "type")),
+    "lookup": Workload(f"look up {LOOKUP_KEYS} roads", Lookup("roads", "osm_id"), beside="scan"),
+    "scan": Workload(f"scan for {LOOKUP_KEYS} roads", Scan("roads", "osm_id")),
     "cold": Workload("cold: roads intersect waterways", ROADS_WATERWAYS, Mode.COLD),
     "load": Workload("load the buildings shapefile", Query("buildings"), Mode.LOAD),
     "memory": Workload("peak memory: buildings intersect landuse", BUILDINGS_LANDUSE, Mode.MEMORY),

@@ -3,6 +3,7 @@
 import os
 import resource
 import sys
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -12,7 +13,8 @@ from benchmarks.workloads import Join, Query
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
-Run = Callable[[], int]
+Answer = list[int]
+Run = Callable[[], int | tuple[int, ...]]
 
 
 class Unsupported(Exception):
@@ -20,7 +22,7 @@ class Unsupported(Exception):
 
 
 class Engine:
-    """Each method does the untimed preparation and returns the timed part, which gives a number of rows."""
+    """Each method does the untimed preparation and returns the timed part, which gives the query's answer."""
 
     def __init__(self, layout: Layout, cleanup: ExitStack) -> None:
         self.layout = layout
@@ -40,6 +42,13 @@ class Engine:
 
     def peak_bytes(self) -> int:
         return process_peak_bytes()
+
+
+def timed(run: Run) -> tuple[Answer, float]:
+    start = time.perf_counter()
+    answer = run()
+    seconds = time.perf_counter() - start
+    return [int(number) for number in (answer if isinstance(answer, tuple) else [answer])], seconds
 
 
 def process_peak_bytes() -> int:

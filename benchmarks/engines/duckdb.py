@@ -8,9 +8,9 @@ from pathlib import Path
 import duckdb
 
 from benchmarks.engines.base import Engine, Run, Unsupported
-from benchmarks.engines.sql import join_sql, text_filter_sql
+from benchmarks.engines.sql import join_sql, self_join_sql, text_filter_sql
 from benchmarks.layout import Layout
-from benchmarks.workloads import BoxFilter, Join, Query, TextFilter
+from benchmarks.workloads import BoxFilter, Join, Query, SelfJoin, TextFilter
 
 # Loading the packaged file needs no network and installs nothing in the home folder.
 EXTENSION = files("duckdb_extension_spatial") / "extensions" / f"v{duckdb.__version__}" / "spatial.duckdb_extension"
@@ -34,6 +34,8 @@ class DuckDB(Engine):
         match query:
             case Join():
                 return partial(self._count, join_sql(query))
+            case SelfJoin():
+                return partial(self._count, self_join_sql(query))
             case TextFilter():
                 return partial(self._count, text_filter_sql(query))
             case BoxFilter(table, box):

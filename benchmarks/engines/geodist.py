@@ -1,16 +1,29 @@
 """geodist through its public API, with its defaults."""
 
 import tempfile
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
-from distributed import Client, LocalCluster
+import numpy as np
+import pyarrow.parquet as pq
+from distributed import Client
 
 import geodist as gd
-from benchmarks.engines.base import CORES, Engine, Run, Unsupported, process_peak_bytes
-from benchmarks.workloads import BoxFilter, Join, Query, TextFilter
-
-LOOPBACK = "127.0.0.1"
+from benchmarks.engines.base import Engine, Run, Unsupported, process_peak_bytes
+from benchmarks.engines.local_cluster import start_cluster
+from benchmarks.workloads import (
+    LOOKUP_KEYS,
+    BoxFilter,
+    Join,
+    Lookup,
+    Query,
+    Scan,
+    SelfJoin,
+    Shuffle,
+    ShuffleGroupBy,
+    ShuffleJoin,
+    TextFilter,
+)
 
 
 class Embedded(Engine):
@@ -29,6 +42,17 @@ class Embedded(Engine):
                 return lambda: db[table].filter(query.sql).count()
             case BoxFilter(table, box):
                 return lambda: db[table].filter_bbox(box, predicate="within").count()
+            case SelfJoin(_, key):
+                return lambda: db[query.hashed_table].join(db[query.hashed_table], key).count()
+            case Lookup(table, key) | Scan(table, key):
+                keys, source = self._some_keys(table, key), query.hashed_table if isinstance(query, Lookup) else table
+                return lambda: len(db[source].lookup(keys, on=key).to_arrow())
+            case ShuffleJoin(table, key, _, other):
+                pairs = self._values(table, query).join(self._values(other, query), key)
+                return partial(_rows_and_sum, pairs, "value * value_right")
+            case ShuffleGroupBy(table, key):
+                groups = self._values(table, query).group_by(key).agg(total="sum(value)")
+                return partial(_rows_and_sum, groups, "total * total")
         raise Unsupported
 
     def stored(self, join: Join) -> Run:
@@ -39,6 +63,15 @@ class Embedded(Engine):
         db = self._connect(Path(folder, "load.geodist"))
         return lambda: db.create_table(shapefile.stem, shapefile).count()
 
+    def _some_keys(self, table: str, key: str) -> list[str]:
+        keys = pq.read_table(self.layout.parquet(table), columns=[key])[key]
+        return keys.take(
+            np.random.default_rng(0).choice(len(keys), min(len(keys), LOOKUP_KEYS), replace=False)
+        ).to_pylist()
+
+    def _values(self, table: str, query: Shuffle) -> gd.Table:
+        return self.db[table].select(query.key, value=f"length({query.measured})")
+
     def _connect(self, path: Path) -> gd.Database:
         return self.cleanup.enter_context(gd.connect(path, cluster=self.client))
 
@@ -46,14 +79,12 @@ class Embedded(Engine):
 class OnProcesses(Embedded):
     @cached_property
     def client(self) -> Client:
-        cluster = LocalCluster(
-            n_workers=CORES,
-            threads_per_worker=1,
-            host=LOOPBACK,
-            dashboard_address=f"{LOOPBACK}:0",
-            worker_dashboard_address=f"{LOOPBACK}:0",
-        )
-        return self.cleanup.enter_context(Client(self.cleanup.enter_context(cluster)))
+        return start_cluster(self.cleanup)
 
     def peak_bytes(self) -> int:
         return process_peak_bytes() + sum(self.client.run(process_peak_bytes).values())
+
+
+def _rows_and_sum(table: gd.Table, term: str) -> tuple[int, ...]:
+    [row] = table.agg(rows="count(*)", checksum=f"coalesce(sum({term}), 0)").to_arrow().to_pylist()
+    return tuple(row.values())

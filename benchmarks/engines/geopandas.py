@@ -13,7 +13,7 @@ import shapely
 
 from benchmarks.engines.base import CORES, Engine, Run, Unsupported
 from benchmarks.layout import Layout
-from benchmarks.workloads import BoxFilter, Join, Query, TextFilter
+from benchmarks.workloads import BoxFilter, Join, Query, SelfJoin, TextFilter
 
 CHUNKS_PER_THREAD = 32
 CONVERSE = {"intersects": "intersects", "crosses": "crosses", "within": "contains"}
@@ -39,6 +39,10 @@ class GeoPandas(Engine):
                     x, y = shapely.get_coordinates(tree.geometries).T.copy()
                     return partial(self._sum, partial(_count_points, tree, x, y, CONVERSE[predicate]), probes)
                 return partial(self._sum, partial(_count_pairs, tree, CONVERSE[predicate]), probes)
+            case SelfJoin(table, key):
+                # Two reads, since pandas takes a short cut when both sides are one object.
+                left, right = (pd.read_parquet(self.layout.parquet(table), columns=[key]) for _ in range(2))
+                return lambda: len(left.merge(right, on=key))
             case TextFilter(table, column, fragment):
                 values = pd.read_parquet(self.layout.parquet(table), columns=[column])[column]
                 return lambda: values.str.contains(fragment, regex=False).sum()

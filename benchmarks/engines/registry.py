@@ -10,6 +10,11 @@ class EngineSpec:
     is_peer: bool = True
     is_geos: bool = False  # its answers are the right ones
     by_default: bool = True
+    shares_our_dask: bool = False  # so that both run on the same version of it
+
+    @property
+    def needs_peers_python(self) -> bool:
+        return self.is_peer and not self.shares_our_dask
 
 
 ENGINES = {
@@ -21,4 +26,5 @@ ENGINES = {
     "geopandas": EngineSpec("geopandas:GeoPandas", ("geopandas", "shapely"), is_geos=True),
     "geopandas-serial": EngineSpec("geopandas:Serial", ("geopandas", "shapely"), is_geos=True, by_default=False),
     "dask-geopandas": EngineSpec("dask_geopandas:DaskGeoPandas", ("dask-geopandas",), is_geos=True),
+    "dask-dataframe": EngineSpec("dask_dataframe:DaskDataFrame", ("dask", "pandas"), shares_our_dask=True),
 }

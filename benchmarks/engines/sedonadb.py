@@ -7,9 +7,9 @@ from pathlib import Path
 import sedonadb
 
 from benchmarks.engines.base import Engine, Run, Unsupported
-from benchmarks.engines.sql import join_sql, text_filter_sql
+from benchmarks.engines.sql import join_sql, self_join_sql, text_filter_sql
 from benchmarks.layout import Layout
-from benchmarks.workloads import BoxFilter, Join, Query, TextFilter
+from benchmarks.workloads import BoxFilter, Join, Query, SelfJoin, TextFilter
 
 DEFAULT_LIBRARY = "tg"
 FASTER_LIBRARY = {("points", "landuse"): "geo", ("roads", "waterways"): "geos", ("trips", "admin1"): "geos"}
@@ -28,6 +28,8 @@ class SedonaDB(Engine):
         match query:
             case Join():
                 return self._join(query)
+            case SelfJoin():
+                return partial(self._count, self_join_sql(query))
             case TextFilter():
                 return partial(self._count, text_filter_sql(query))
             case BoxFilter(table, (xmin, ymin, xmax, ymax)):
