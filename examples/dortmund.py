@@ -5,60 +5,40 @@ import sys
 import tempfile
 from pathlib import Path
 
-from synthetic_town import DORTMUND, write_town
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))  # A script sees only its own folder.
 
 import geodist as gd
-
-Box = tuple[float, float, float, float]
-
-EICHLINGHOFEN = (7.39815473431277, 51.473026681164775, 7.420728205382089, 51.48697825360396)
-SECONDO_GRID = gd.CellGrid(7.29, 51.37, 0.025, 0.025, 20, 12)
+from examples.synthetic_town import write_town
+from queries import by_chance, by_place
+from queries.extract import Area, add_region_option, load
 
 
-def load(db: gd.Database, extract: Path, region: Box | None) -> bool:
-    """Load the region; without one Dortmund, or everything if Dortmund is not there. Say whether it is Dortmund."""
-    if region is None:
-        report = db.load_osm(extract, region=DORTMUND, partition=SECONDO_GRID)
-        if db["roads"].count():
-            print(f"Dortmund, on {SECONDO_GRID}\n{report}")
-            return True
-        print("The extract has no roads in Dortmund, so all of it is loaded.")
-    print(db.load_osm(extract, region=region, replace=True))
-    return False
-
-
-def middle(box: Box) -> Box:
-    """The box with the same centre and half the width and height."""
-    xmin, ymin, xmax, ymax = box
-    dx, dy = (xmax - xmin) / 4, (ymax - ymin) / 4
-    return xmin + dx, ymin + dy, xmax - dx, ymax - dy
-
-
-def tour(db: gd.Database, in_dortmund: bool) -> None:
+def tour(db: gd.Database, area: Area) -> None:
     buildings, roads, waterways = db["buildings"], db["roads"], db["waterways"]
     print(f"\nBuildings: {buildings.count():,}\nRoads: {roads.count():,}\nWaterways: {waterways.count():,}")
-    if not buildings.count():
-        sys.exit("error: the region holds no buildings; it is XMIN YMIN XMAX YMAX, longitude first")
-    extent = buildings.total_bounds
-    print("Extent of the buildings:", *(f"{edge:.4f}" for edge in extent))
+    print("Extent of the buildings:", *(f"{edge:.4f}" for edge in buildings.total_bounds))
 
-    schools = buildings.filter("type LIKE '%school%'").select("osm_id", "name", "type", "geometry").to_geopandas()
+    schools = by_chance.schools(buildings).select("osm_id", "name", "type", "geometry").to_geopandas()
     print(f"\nSchools: {len(schools):,}\n{schools.sort_values('name').head().to_string(index=False, max_colwidth=40)}")
 
-    place, window = ("Eichlinghofen", EICHLINGHOFEN) if in_dortmund else ("the middle of the extent", middle(extent))
-    inside = buildings.filter_bbox(window, predicate="within")
-    print(f"\nBuildings inside {place}: {inside.count():,}\n{inside.explain()}")
+    inside = by_chance.inside(buildings, area.window)
+    print(f"\nBuildings inside {area.window_name}: {inside.count():,}\n{inside.explain()}")
 
     crossings = roads.sjoin(waterways, predicate="crosses")
     print(f"\nCrossings of a road and a waterway: {crossings.count():,}\n{crossings.explain()}")
 
 
+def show_copies(roads: gd.Table, waterways: gd.Table) -> None:
+    print(f"\nRoads and waterways that meet: {by_place.crossings(roads, waterways).count():,}")
+    print(f"Pairs slot by slot, with copies: {by_place.count_pairs_by_slot(roads, waterways):,}")
+    print(f"Pairs slot by slot, in the cell that owns them: {by_place.count_owned_pairs_by_slot(roads, waterways):,}")
+    print("On Dortmund in 2015, Secondo counted 1,408 with copies and 1,328 without.")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("extract", type=Path, nargs="?", help="a zip or folder (default: a synthetic town)")
-    parser.add_argument(
-        "--region", type=float, nargs=4, metavar=("XMIN", "YMIN", "XMAX", "YMAX"), help="default: Dortmund"
-    )
+    add_region_option(parser)
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -68,7 +48,9 @@ def main() -> None:
             write_town(extract)
         try:
             with gd.connect() as db:
-                tour(db, in_dortmund=load(db, extract, args.region and tuple(args.region)))
+                area = load(db, extract, args.region)
+                tour(db, area)
+                show_copies(db["roads"].repartition(area.grid), db["waterways"].repartition(area.grid))
         except gd.GeodistError as error:
             sys.exit(f"error: {error}")
 
