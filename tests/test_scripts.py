@@ -1,7 +1,8 @@
-"""The example, the loader and the benchmark, run as a user runs them."""
+"""The examples, the queries, the loaders and the benchmark, run as a user runs them."""
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -41,6 +42,8 @@ def tour_counts(town, region=None):
         "Waterways": len(waterways),
         "Schools": buildings["type"].str.contains("school").sum(),
         "Crossings of a road and a waterway": len(roads.sjoin(waterways, predicate="crosses")),
+        "Roads and waterways that meet": len(roads.sjoin(waterways)),
+        "Pairs slot by slot, in the cell that owns them": len(roads.sjoin(waterways)),
     }
 
 
@@ -59,7 +62,9 @@ def test_example_agrees_with_geopandas_and_leaves_nothing(town, tmp_path):
 
     output = run("examples/dortmund.py", town, TMPDIR=str(tmp_path)).stdout
 
-    assert printed_counts(output).items() >= expected.items()
+    counts = printed_counts(output)
+    assert counts.items() >= expected.items()
+    assert counts["Pairs slot by slot, with copies"] > counts["Roads and waterways that meet"]
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and path.suffix != ".lock"]
 
 
@@ -72,6 +77,53 @@ def test_example_takes_all_of_an_extract_far_from_dortmund(town, tmp_path):
 
     assert counts.items() >= tour_counts(tmp_path).items()
     assert counts["Buildings inside the middle of the extent"] > 0
+
+
+def test_queries_run_on_a_region(town):
+    region = (7.4, 51.45, 7.6, 51.58)
+    expected = tour_counts(town, shapely.box(*region))
+
+    counts = printed_counts(run("-m", "queries", town, "--region", *region).stdout)
+
+    assert (
+        counts["Buildings in all slots"] == counts["Buildings self-join, both sides shuffled"] == expected["Buildings"]
+    )
+    assert counts["Roads self-join, slot by slot"] == counts["Roads self-join"] == expected["Roads"]
+    assert counts["Roads and waterways that meet"] == expected["Roads and waterways that meet"]
+
+
+def test_census_loader_keeps_text_and_weighs_the_tail(tmp_path):
+    (tmp_path / "dist.all.last").write_text(
+        "NULL  0.500  0.500  1\nTRUE  0.000  0.501  2\nNA    0.000  0.501  3\nNAN   0.000  0.502  4\n"
+    )
+    (tmp_path / "zcta_population.csv").write_text("zcta,pop2010,pop2020\n00601,,10\n72701,5,\n")
+
+    run("loaders/census.py", tmp_path / "us.geodist", "--census", tmp_path, "--people", 50)
+
+    with gd.connect(tmp_path / "us.geodist") as db:
+        weights = dict(db["surnames"].to_pandas().to_numpy())
+        assert weights == pytest.approx({"NULL": 0.5, "TRUE": 0.0005, "NA": 0.0005, "NAN": 0.001})
+        assert db["people"].lookup(["00601"]).count() == 50
+
+
+def test_census_loader_generates_data_and_says_so(tmp_path):
+    elsewhere = shutil.copytree(REPOSITORY / "loaders", tmp_path / "repository" / "loaders")
+    output = run(elsewhere / "census.py", tmp_path / "us.geodist", "--people", 500).stdout
+    assert "generated" in output
+    assert printed_counts(output)["people"] == 500
+
+
+def test_zip_study_finds_that_surnames_spread_a_sorted_city(tmp_path):
+    options = ("--people", 20_000, "--batches", 10, "--slots", 8, "--plot", tmp_path / "study.png")
+    output = run("examples/zip_study.py", *options).stdout
+
+    rows = re.findall(r"^\| (\w+) \| ([\w ]+) \| (\S+) / (\S+) ", output, re.M)
+    speed_ups = {(file, order): (float(plain), float(spread)) for file, order, plain, spread in rows}
+    assert len(speed_ups) == 9
+    assert 6 < min(speed_ups["national", "random"]) <= 8
+    plain, spread = speed_ups["Chicago", "by ZIP"]
+    assert 1 <= plain < spread / 1.5
+    assert (tmp_path / "study.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_loader_keeps_a_box_then_replaces_it_with_a_cut_polygon(town, tmp_path):
@@ -107,4 +159,16 @@ def test_benchmark_checks_geodist_against_geopandas(tmp_path):
     inputs = tmp_path / "generated-0.001" / "state"
     pairs = len(read(inputs, "buildings").sjoin(read(inputs, "landuse")))
     assert re.search(rf"\| buildings intersect landuse \| {pairs:,} \| \S+ \(\S+x\) \| \*\*", output)
+    assert "No answers differ." in output
+
+
+def test_benchmark_of_keys_checks_geodist_against_pandas_and_dask(tmp_path):
+    engines = "--engines geodist geopandas dask-dataframe"
+    options = f"--generated --scale 0.001 {engines} --workloads self-join shuffle-join shuffle-group lookup scan"
+    output = run("-m", "benchmarks", "--data", tmp_path, *options.split()).stdout
+
+    assert len(re.findall(r"\| shuffle: .* \| [\d,]+; [\d,]+ \| \S+ \(\S+x\) \| - \| \*\*", output)) == 2
+    assert "| look up 100 roads | 100 |" in output
+    assert "| scan for 100 roads | 100 |" in output
+    assert "of the time to scan" in output
     assert "No answers differ." in output
