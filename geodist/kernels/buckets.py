@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from geodist.kernels.jit import Ints, Longs, kernel
+from geodist.kernels.jit import Flags, Ints, Longs, kernel
+from geodist.kernels.memory import unchecked
 
 
 class Buckets(NamedTuple):
@@ -19,6 +21,21 @@ def group_rows(buckets: Ints, count: int) -> Buckets:
     grouped = Buckets(np.empty(starts.sum(), np.int32), starts.cumsum())
     _scatter(buckets, grouped.starts.copy(), grouped.rows)
     return grouped
+
+
+def rows_with(buckets: Ints, wanted: NDArray[np.bool_]) -> Ints:
+    """The rows, in order, whose bucket is wanted."""
+    rows = np.empty(len(buckets), np.int32)
+    return rows[: _select(buckets, wanted.astype(np.uint8), rows)]
+
+
+@kernel
+def _select(buckets: Ints, wanted: Flags, rows: Ints) -> int:
+    count = 0
+    for row in range(len(buckets)):
+        unchecked(rows)[count] = row
+        count += unchecked(wanted)[buckets[row]]
+    return count
 
 
 @kernel
