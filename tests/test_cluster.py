@@ -72,6 +72,8 @@ def test_keys_shapes_and_slots_on_worker_processes(client):
         assert a.slots.map(lambda slot: slot[:1]).to_table().count() == 5
         a.slots.put(0, a.slots[0][:1])
         assert len(a.slots[0]) == 1
+        with pytest.raises(gd.GeodistError, match="cannot be sent between processes"):
+            a.slots.map(lambda _: a.count()).collect()
         with pytest.raises(gd.GeodistError, match=r"(?s)slot \d.*Traceback.*KeyError: 'nope'"):
             a.slots.map(lambda slot: slot["nope"]).collect()
 

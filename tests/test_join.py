@@ -1,6 +1,7 @@
 """Joins and look-ups by key."""
 
 import itertools
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ from relations import judge, partitionings, random_table, rows_of, unordered
 
 import geodist as gd
 from geodist.operators import repeats
+from geodist.partitioning import base
 from geodist.plan import layout
 
 HOWS = ["inner", "left", "right", "outer", "semi", "anti"]
@@ -139,7 +141,7 @@ def test_lookup(db, partition):
         (table.lookup(np.array([3.0, 0.5])), "k = 3"),
         (table.lookup(5), "k = 5"),
         (table.lookup([]), "false"),
-        (table.filter("v > 0").lookup(pa.table({"k": [0, 1], "other": [7, 7]})), "v > 0 AND k IN (0, 1)"),
+        (table.filter("v > 0").lookup(pa.table({"k": [0, 1], "other": [7, 7]}), on="k"), "v > 0 AND k IN (0, 1)"),
         (table.lookup([("a", 0), ("a\0", 1)], on=["t", "k"]), "t = 'a' AND k = 0 OR t = 'a' || chr(0) AND k = 1"),
         (table.filter("k IN (0, 2) AND t = 'a'"), "k IN (0, 2) AND t = 'a'"),
         (table.filter("k = 0 OR t = 'a'"), "k = 0 OR t = 'a'"),
@@ -163,6 +165,52 @@ def test_an_equality_filter_reads_one_slot(db):
         assert rows_of(query) == [("k7",)]
 
 
+def test_key_conditions_reach_the_scan(db):
+    days = pa.array(range(40), pa.int32()).cast(pa.date32())
+    table = db.create_table("t", pa.table({"k": days, "v": range(40)}), partition=gd.Hash("k", 4))
+    for query in (
+        table.assign(x="v * 2").filter("x > 0"),
+        table.union_all(table),
+        table.group_by("k").agg(n="count(*)"),
+    ):
+        found = query.filter("k = DATE '1970-01-08'").select("k").distinct()
+        assert "by key order: 3 of 4 slots pruned" in found.explain()
+        assert rows_of(found) == [(days[7].as_py(),)]
+
+
+def test_a_filter_never_fails_on_rows_that_a_join_removed(db):
+    a = db.create_table("a", pa.table({"k": [1, 2, 3], "t": ["1", "x", "3"]}))
+    assert rows_of(a.join(a.filter("k <> 2").select("k"), "k").filter("t::INT > 1 AND k > 0")) == [(3, "3")]
+
+
+def test_a_join_is_measured_before_it_is_broadcast_or_grouped(db, monkeypatch):
+    monkeypatch.setattr(base, "_SLOT_BYTES", 100_000)
+    a = db.create_table("a", pa.table({"k": [0] * 300, "id": range(300)}))
+    product = a.join(a, "k").select(p="id * 1000 + id_right")
+    listed = db.create_table("listed", pa.table({"p": range(5000)}))
+    assert "on p: broadcast of the left side" in listed.join(product, "p").explain()
+    assert listed.join(product, "p").count() == 1500
+    assert max(product.distinct().slots.map(len).collect()) < 90_000 / 4
+
+
+def test_decimal_keys(db):
+    def table(name, *values, kind):
+        return db.create_table(name, pa.table({"k": pa.array(map(Decimal, values), kind)}), partition=gd.Hash("k", 3))
+
+    short, whole = (
+        table("short", "1.5", "7", kind=pa.decimal128(38, 2)),
+        table("whole", 7, 2**53 + 1, kind=pa.decimal128(38)),
+    )
+    numbers = db.create_table("numbers", pa.table({"k": [7, 2**53, 2**53 + 1]}))
+    assert (short.join(whole, "k").count(), whole.join(numbers, "k").count()) == (1, 2)
+    assert short.join(numbers, "k", how="outer").to_arrow().num_rows == 4
+    values = ["-12345678901234567.02", "-12345678901234567.01", "12345678901234567.01", "12345678901234567.02"]
+    long = table("long", *values[::-1], kind=pa.decimal128(20, 2))
+    assert [str(k) for (k,) in rows_of(long.distinct().sort("k"))] == values
+    with pytest.raises(gd.GeodistError, match="more than 15 digits"):
+        long.join(long, "k").count()
+
+
 def test_refusals(db):
     a = db.create_table("a", random_table(0, 5), partition=gd.Hash("k", 2))
     for call, message in [
@@ -175,7 +223,8 @@ def test_refusals(db):
         (lambda: a.join(a, "v", strategy="copartitioned").count(), "partitioned alike"),
         (lambda: a.lookup(["1"]), "incompatible"),
         (lambda: a.lookup([1, "1"]), "Cannot read the keys"),
-        (lambda: a.lookup({"v": [1]}), "none of the columns k"),
+        (lambda: a.lookup({"v": [1]}), "lack the column 'k'"),
+        (lambda: a.lookup([1], on=["k", "v"]), "names 2 columns"),
         (lambda: a.drop("k").lookup([1]), "partitioned by key"),
     ]:
         with pytest.raises(gd.GeodistError, match=message):

@@ -1,10 +1,5 @@
 """Secondo's queries against geopandas, on a real extract and on the synthetic town."""
 
-import sys
-from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).parent.parent))  # Only geodist itself is installed.
-
 import geopandas as gpd
 import numpy as np
 import pandas as pd

@@ -4,6 +4,7 @@ import functools
 import operator
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 import shapely
@@ -14,7 +15,7 @@ import geodist as gd
 from geodist import col
 from geodist.operators import blocks
 from geodist.partitioning import base
-from geodist.plan import layout, ordering
+from geodist.plan import grouping, layout, ordering
 
 SOURCE = random_table(0, 400)
 AGGREGATES = [
@@ -76,6 +77,14 @@ def test_aggregates_run_in_parts(table):
         assert "Aggregate in parts" in table.agg(a=call).explain(), call
 
 
+def test_nearly_distinct_keys_move_as_rows(db, monkeypatch):
+    monkeypatch.setattr(grouping, "_TRIAL_ROWS", 50)
+    monkeypatch.setattr(layout, "PIECE_ROWS", 150)
+    table = db.create_table("t", SOURCE, partition=gd.RoundRobin(3)).assign(g="id % 350")
+    expected = judge("SELECT id % 350, sum(v) FROM t GROUP BY 1", t=SOURCE)
+    assert unordered(rows_of(table.group_by("g").agg(s="sum(v)"))) == unordered(expected)
+
+
 def test_aggregates_of_nothing_and_of_too_much(db, table):
     for nothing in (table.filter("v > 999"), table.lookup([])):
         assert (
@@ -121,6 +130,37 @@ def test_sample(table):
     unseeded = table.join(table, "id").sample(frac=0.1)
     assert unseeded.count() == unseeded.join(unseeded, "id").count() == 40
     assert table.sample(999).count() == 400
+
+
+def test_picked_rows_do_not_depend_on_the_columns_read(db):
+    left = db.create_table("l", pa.table({"id": range(2000), "k": np.arange(2000) % 50}), partition=gd.RoundRobin(3))
+    joined = left.join(db.create_table("r", pa.table({"k": range(50), "w": ["x" * 5000] * 50})), "k")
+    for picked in (joined.sample(frac=0.5, seed=1), joined.limit(1000)):
+        assert picked.union_all(joined.join(picked, "id", how="anti")).to_pandas()["id"].nunique() == 2000
+
+
+def test_times_and_rarer_sql(db, table):
+    times = db.create_table("times", pa.table({"at": pa.array([1, 1001, 5000], pa.timestamp("ns"))}))
+    assert (
+        times.filter(col("at") == pd.Timestamp(1001)).count()
+        == times.filter(col("at") < np.datetime64(2, "ns")).count()
+        == 1
+    )
+    spans = db.create_table("spans", times.select(d="\"at\"::TIMESTAMP - TIMESTAMP '1969-12-30'"))
+    assert rows_of(spans.sort("d").limit(1)) == [(pd.Timedelta(days=2),)]
+    assert table.select(n="epoch_us(now()) + 0 * id").distinct().count() == 1
+    for call in ("min(t COLLATE nocase)", "percentile_cont(0.3) WITHIN GROUP (ORDER BY v)", "any_value(t ORDER BY id)"):
+        assert rows_of(table.agg(a=call)) == judge(f"SELECT {call} FROM t", t=SOURCE)
+    assert len(rows_of(db.create_table("p", frame([shapely.Point(0, 0)])).select(x="unhex(md5(geometry))"))[0][0]) == 16
+
+
+def test_long_chains(table):
+    united = functools.reduce(lambda so_far, _: so_far.union_all(table), range(199), table)
+    assert united.count() == 200 * 400
+    deep = functools.reduce(lambda so_far, _: so_far.rename({"v": "f", "f": "v"}), range(140), table)
+    assert deep.filter("v > 0").count() == table.filter("v > 0").count()
+    with pytest.raises(gd.GeodistError, match="150 steps deep"):
+        functools.reduce(lambda so_far, _: so_far.limit(9), range(20), deep)
 
 
 def test_union_all(db, table):

@@ -2,8 +2,10 @@
 
 import gc
 import operator
+import sys
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 import shapely
 from geometries import awkward, brute_force, frame, pairs
@@ -36,6 +38,12 @@ def test_a_function_cannot_change_resident_rows(db):
 
     assert table.slots.map(spoil)[0]["id"][0] == -1
     assert rows_of(table) == before
+
+
+def test_integers_have_one_type_in_all_slots(db):
+    table = db.create_table("t", pa.table({"k": [2**53 + 1, None], "id": [0, 1]}), partition=gd.RoundRobin(3))
+    assert [slot.dtypes.tolist() for slot in table.slots] == [["Int64", "int64"]] * 3
+    assert table.slots[0]["k"][0] == 2**53 + 1
 
 
 def test_slot_with_slot(db):
@@ -120,6 +128,9 @@ def test_refusals(db):
         (lambda: a.slots.map(max, a.repartition(gd.Hash("id", 4)).slots), "do not match.*slots=3.*slots=4"),
         (lambda: ranged[0].slots.map(max, ranged[1].slots), "fitted to different data"),
         (lambda: a.slots.map(max, a), "other slot arrays"),
+        (lambda: a.slots.map(lambda _: a.count()).collect(), "cannot run a query"),
+        (lambda: a.slots.map(lambda _: sys.exit(1)).collect(), "SystemExit"),
+        (lambda: a.slots.map(max, a.repartition(gd.Hash("t", 3)).slots), "incompatible types"),
         (lambda: a.slots[3], "no slot 3"),
         (lambda: a.slots.with_copies(), "on a grid"),
         (lambda: a.slots.map(len).to_table(), "slot .: its type is int"),

@@ -16,7 +16,7 @@ from geodist.formats.frames import open_frame
 from geodist.formats.source import concatenate
 from geodist.operators.scans import Chain
 from geodist.operators.slot_values import CELL, CallFunction, SlotFrame, SpillFrame
-from geodist.partitioning.base import Partitioning
+from geodist.partitioning.keys import require_comparable
 from geodist.partitioning.tilings import Tiling
 from geodist.plan import nodes
 from geodist.plan.layout import by_slot
@@ -82,6 +82,8 @@ class SlotArray(Generic[TableT]):
 
     def reduce(self, function: Callable[[Any, Any], Any]) -> Any:
         """Fold the values in slot order, in this process."""
+        if not callable(function):
+            raise GeodistError(f"reduce takes a function of two values, not {function!r}.")
         return functools.reduce(function, self.collect())
 
     def to_table(self) -> TableT:
@@ -127,7 +129,7 @@ class SlotArray(Generic[TableT]):
         stale = list(dict.fromkeys(frames.plan for frames in _frames(recipe)))
         first, *others = plans = self._session.newest_of(stale)
         for other in others:
-            _require_match(first.partitioning, other.partitioning)
+            _require_match(first, other)
         return dict(zip(stale, plans, strict=True))
 
     def _work(self, job: Job) -> list[Work[Any]]:
@@ -170,13 +172,19 @@ def _frames(recipe: _Frames | _Mapped) -> list[_Frames]:
     return [recipe] if isinstance(recipe, _Frames) else [f for argument in recipe.arguments for f in _frames(argument)]
 
 
-def _require_match(a: Partitioning | None, b: Partitioning | None) -> None:
+def _require_match(first: nodes.Node, second: nodes.Node) -> None:
+    a, b = first.partitioning, second.partitioning
     if a is None or b is None or not a.matches(b):
-        fitted = " They were fitted to different data." if repr(a) == repr(b) and a is not None else ""
+        reason = ""
+        if a is not None and b is not None and repr(a) == repr(b):
+            fitted = a.is_ready and b.is_ready
+            reason = " They were fitted to different data." if fitted else " Each would be fitted to its own rows."
         raise GeodistError(
-            f"The partitionings do not match: {a or 'none'} and {b or 'none'}.{fitted} "
-            "Bring one side over first, as in b.repartition(a.partitioning)."
+            f"The partitionings do not match: {a or 'none'} and {b or 'none'}.{reason} "
+            "Store one table, and bring the other over with b.repartition(a.partitioning)."
         )
+    for ours, theirs in zip(a.needs(first.schema), b.needs(second.schema), strict=True):
+        require_comparable(first.schema[ours], second.schema[theirs])
 
 
 def _slot_number(slot: int, slots: int) -> int:

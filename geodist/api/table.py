@@ -23,7 +23,7 @@ from geodist.partitioning.base import Partitioning, check_partitioning, whole_nu
 from geodist.partitioning.keyed import KeyPartitioning, Names, SortOrder, column_names
 from geodist.plan import nodes
 from geodist.plan.explain import explain
-from geodist.plan.join_nodes import KeyJoin, SpatialJoin, Union
+from geodist.plan.join_nodes import KeyJoin, SpatialJoin, united
 
 if TYPE_CHECKING:
     import geopandas
@@ -135,10 +135,7 @@ class Table:
 
     def union_all(self, *others: "Table") -> "Table":
         """The rows of all. Columns are matched by name, and numbers widen to a type that holds both."""
-        plans = [self._newest, *(_table(other, "union_all")._newest for other in others)]
-        while len(plans) > 1:  # In pairs, so that the plan stays shallow.
-            plans = [Union(*plans[i : i + 2]) if i + 1 < len(plans) else plans[i] for i in range(0, len(plans), 2)]
-        return self._then(plans[0])
+        return self._then(united([self._newest, *(_table(other, "union_all")._newest for other in others)]))
 
     def group_by(self, *keys: str | list[str]) -> "GroupBy":
         """Null keys form a group of their own."""
@@ -184,6 +181,8 @@ class Table:
         else:
             raise GeodistError(f"lookup needs a table partitioned by key, not by {plan.partitioning}, or else on=.")
         columns = parse_keys(keys, names)
+        if on is not None and len(columns) < len(names) and len(columns[names[0]]):
+            raise GeodistError(f"on= names {len(names)} columns, and each key has {len(columns)} values.")
         return self._then(nodes.Lookup(plan, tuple(columns), tuple(columns.values())))
 
     def filter_bbox(self, box: Iterable[float], predicate: str = "intersects") -> "Table":

@@ -97,7 +97,14 @@ class DistributedRunner(Runner):
             placed = {"workers": by_key.get, "allow_other_workers": True}
         with explained("The Dask cluster failed", *_LOST), annotate(**placed):
             layers = HighLevelGraph.from_collections(name, graph)
-            return list(self.client.get(layers, list(graph)))
+            try:
+                return list(self.client.get(layers, list(graph)))
+            except TypeError as error:
+                if "Could not serialize" not in str(error):
+                    raise
+                raise GeodistError(
+                    f"A function, what it refers to or its result cannot be sent between processes: {error.__cause__}"
+                ) from error
 
     def close(self, forgotten: Path | None) -> None:
         with self._owned, suppress(RuntimeError, *_LOST):

@@ -1,5 +1,6 @@
 """What runs a stage's tasks: threads in this process, or a Dask cluster."""
 
+import threading
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ import psutil
 from dask.system import CPU_COUNT
 from dask.task_spec import Task
 
-from geodist.errors import explained
+from geodist.errors import GeodistError, explained
 from geodist.storage.cache import forget
 
 T = TypeVar("T")
@@ -57,12 +58,15 @@ class ThreadRunner(Runner):
     def __init__(self, memory_limit: int | None, threads: int | None) -> None:
         self.memory_limit = memory_limit or _memory()
         self.threads = threads or CPU_COUNT
-        self._pool = ThreadPoolExecutor(self.threads, "geodist")
+        self._thread_name = f"geodist-{id(self)}"
+        self._pool = ThreadPoolExecutor(self.threads, self._thread_name)
 
     def workers(self) -> tuple[Worker, ...]:
         return (Worker("embedded", self.threads, int(self.memory_limit * CACHE_SHARE)),)
 
     def run(self, name: str, calls: Sequence[Callable[[], T]], addresses: Sequence[str] | None = None) -> list[T]:
+        if threading.current_thread().name.startswith(self._thread_name):
+            raise GeodistError("A function on a worker cannot run a query. Pass a table's slots to map, or its rows.")
         started: list[Future[Any]] = []
 
         def submit(*call: Any) -> Future[Any]:

@@ -60,14 +60,18 @@ def open_frame(data: Any, scratch: Path, origin: str = "the data") -> Source:
     return Source(origin, schema, tuple(chunks))
 
 
-def to_frame(table: pa.Table, schema: Schema) -> pd.DataFrame:
-    """A GeoDataFrame if the schema has geometry. Integers and booleans with nulls get pandas' nullable types."""
+def to_frame(table: pa.Table, schema: Schema, is_part: bool = False) -> pd.DataFrame:
+    """A GeoDataFrame if the schema has geometry.
+
+    Integers and booleans get pandas' nullable types if they have nulls, or if another part of their table may.
+    """
     columns = {}
     for column in schema.columns:
         values = table[column.name]
+        has_nulls = values.null_count or (is_part and column.may_be_null)
         if column.is_geometry:
             columns[column.name] = geopandas.GeoSeries(to_objects(single(values)), crs=to_pyproj(column.crs))
-        elif values.null_count and (pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)):
+        elif has_nulls and (pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)):
             nullable = pd.array(pa.array([], column.type).to_numpy(zero_copy_only=False)).dtype
             columns[column.name] = values.to_pandas(types_mapper={column.type: nullable}.get)
         else:

@@ -15,7 +15,9 @@ def parse_keys(keys: Any, names: tuple[str, ...]) -> dict[str, pa.Array]:
     with explained("Cannot read the keys", pa.ArrowException, OverflowError, TypeError, ValueError):
         labels = keys if isinstance(keys, Mapping) else getattr(keys, "column_names", getattr(keys, "columns", None))
         if labels is not None:
-            columns = {name: keys[name] for name in names if name in labels}
+            if missing := [name for name in names if name not in labels]:
+                raise GeodistError(f"The keys lack the column {missing[0]!r}. To look up by fewer, name them with on=.")
+            columns = {name: keys[name] for name in names}
         elif isinstance(keys, str | bytes) or not isinstance(keys, Iterable):
             columns = {names[0]: [keys]}
         else:
@@ -25,6 +27,4 @@ def parse_keys(keys: Any, names: tuple[str, ...]) -> dict[str, pa.Array]:
             else:
                 columns = {names[0]: listed}
         table = pa.table(columns)
-    if not columns:
-        raise GeodistError(f"The keys have none of the columns {', '.join(names)}.")
     return {field.name: single(table[field.name].cast(attribute(field).type)) for field in table.schema}

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+import numpy as np
 import pyarrow as pa
 
 from geodist.errors import GeodistError, explained
@@ -103,4 +104,12 @@ def conform(table: pa.Table, column: Column) -> pa.Array:
     if column.name not in table.column_names:
         return pa.nulls(table.num_rows, column.type)
     values = table[column.name]
-    return single(values if values.type == column.type else values.cast(column.type))
+    if values.type == column.type:
+        return single(values)
+    cast = single(values.cast(column.type))
+    # Arrow narrows floats and drops the time of day without a word.
+    if any(test(values.type) for test in (pa.types.is_floating, pa.types.is_timestamp)):
+        before, after = (np.asarray(each.drop_null()) for each in (values, cast.cast(values.type)))
+        if not np.array_equal(before, after, equal_nan=True):
+            raise pa.ArrowInvalid(f"some values would change in {column.type}")
+    return cast

@@ -50,6 +50,8 @@ def _coordinate(axis: str, shapes: Objects) -> Any:
 
 def _line(start: Objects, end: Objects) -> Objects:
     ends = np.stack([np.c_[_coordinate("x", points), _coordinate("y", points)] for points in (start, end)], axis=1)
+    if np.isnan(ends).any():
+        raise ValueError("ST_MakeLine takes two points that are not empty")
     return np.asarray(shapely.linestrings(ends))
 
 

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import pyarrow as pa
@@ -20,6 +20,7 @@ class Column:
     type: pa.DataType
     is_geometry: bool = False
     crs: Crs = None
+    may_be_null: bool = field(default=True, compare=False)
 
 
 @dataclass(frozen=True)

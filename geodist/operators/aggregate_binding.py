@@ -60,18 +60,18 @@ def _bind_aggregate(tree: exp.Expr, schema: Schema, prefix: str) -> Aggregate:
     problem = f"Cannot compute {text[:200]!r}"
     [whole] = engine.describe(f"SELECT {to_sql(call)} FROM rows", scope.types, scope.params, problem)
     parts = next(_ways_in_parts(call, scope, whole.sql_type), None)
-    return Aggregate(Sql(scope.result(text, whole.type), scope.inputs, to_sql(call), scope.params), parts)
+    return Aggregate(Sql(scope.result(tree, text, whole.type), scope.inputs, to_sql(call), scope.params), parts)
 
 
 def _ways_in_parts(call: exp.Expr, scope: Scope, result_type: str) -> Iterator[Parts]:
     """DuckDB exports an aggregate's state, and takes it back given the exact types that the function was bound to.
 
-    It does not tell those, so the likely ones are tried. A state forgets DISTINCT, ORDER BY and constant options.
+    It does not tell those, so the likely ones are tried. A state forgets DISTINCT, order and options.
     """
     function = call.this if isinstance(call, exp.Filter) else call
     condition = f" FILTER ({to_sql(call.expression)})" if isinstance(call, exp.Filter) else ""
     name = function_name(function)
-    if name is None or function.find(exp.Distinct, exp.Order):
+    if name is None or function.find(exp.Distinct, exp.Order, exp.Collate):
         return
     # Under an unknown name, the call keeps its arguments just as DuckDB will see them.
     arguments = sqlglot.parse_one(f"unknown_{to_sql(function)}", "duckdb").expressions

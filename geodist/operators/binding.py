@@ -1,6 +1,8 @@
 """Checks a parsed expression against a schema, and finds its type."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -25,9 +27,10 @@ from geodist.operators.expressions import (
     Reference,
     Sql,
 )
-from geodist.operators.syntax import arguments_of, conjuncts, function_name, to_sql
+from geodist.operators.syntax import arguments_of, cannot_fail, conjuncts, function_name, reads_the_clock, to_sql
 from geodist.partitioning.keys import kind_of
 
+_PICKING = {"coalesce", "nullif", "any_value", "first", "last", "min", "max", "arg_min", "arg_max", "mode"}
 _KEY_KINDS = {NUMBER: "number", INTEGER: "number", TEXT: "text", BYTES: "bytes"}
 # For each comparison with the column on its left: whether the other side bounds it from below, and from above.
 _BOUNDS: dict[type, tuple[bool, bool]] = {
@@ -55,7 +58,10 @@ class Scope:
             if isinstance(node, exp.Column):
                 identifier = node.parts[0]
                 identifier.replace(self.alias(Reference(resolve(identifier.name, self.schema))))
-            elif _is_outside_duckdb(node):
+            elif _is_outside_duckdb(node) or (
+                node is not holder.this and reads_the_clock(node) and not node.find(exp.Column)
+            ):
+                # The clock is read once, here, so that all slots see the same time.
                 node.replace(exp.Column(this=self.alias(bind(node, self.schema))))
             elif isinstance(node, exp.Placeholder):
                 name = f"{self.prefix}p{len(self.params)}_"
@@ -76,10 +82,12 @@ class Scope:
     def types(self) -> dict[str, pa.DataType]:
         return {alias: expression.result.type for alias, expression in self.inputs.items()}
 
-    def result(self, text: str, kind: pa.DataType) -> Column:
-        """Bytes that can only have come from geometry, as in COALESCE or any_value, are geometry."""
+    def result(self, tree: exp.Expr, text: str, kind: pa.DataType) -> Column:
+        """What only picks one of some geometries, as COALESCE and any_value do, gives geometry."""
+        call = tree.this if isinstance(tree, exp.Filter | exp.IgnoreNulls) else tree
+        picks = isinstance(call, exp.Case | exp.If) or function_name(call) in _PICKING
         blobs = [expression.result for expression in self.inputs.values() if expression.result.type == wkb.WKB]
-        if kind == wkb.WKB and blobs and all(blob.is_geometry for blob in blobs):
+        if picks and kind == wkb.WKB and blobs and all(blob.is_geometry for blob in blobs):
             return Column(text, kind, True, _shared_crs(list(self.inputs.values())))
         return Column(text, kind)
 
@@ -101,7 +109,8 @@ def bind_condition(tree: exp.Expr, schema: Schema, text: str | None = None) -> C
     is_null = isinstance(expression, Constant) and expression.value.null_count == 1
     if expression.result.type != pa.bool_() and not is_null:
         raise GeodistError(f"The filter {expression.result.name!r} gives {expression.result.type}, not true or false.")
-    return Condition(expression, tuple(filter(None, (_constraint(part, schema) for part in conjuncts(tree)))))
+    constraints = filter(None, (_constraint(part, schema) for part in conjuncts(tree)))
+    return Condition(expression, tuple(constraints), cannot_fail(tree))
 
 
 def resolve(name: str, schema: Schema) -> Column:
@@ -122,7 +131,7 @@ def _bind_sql(tree: exp.Expr, schema: Schema, text: str) -> Expression:
     # A WHERE clause refuses aggregates, whose values would depend on the slots.
     query = f"SELECT {sql} FROM rows WHERE ({sql}) IS NULL"
     [described] = engine.describe(query, scope.types, scope.params, f"Cannot compute {text[:200]!r}")
-    result = scope.result(text, described.type)
+    result = scope.result(tree, text, described.type)
     expression = Sql(result, scope.inputs, sql, scope.params)
     return AsGeometry(result, {"": expression}) if result.is_geometry else expression
 
@@ -160,7 +169,7 @@ def _shared_crs(expressions: list[Expression]) -> Crs:
 
 
 def _constraint(node: exp.Expr, schema: Schema) -> Constraint | None:
-    """Only integers with integers and text with text, where Python compares as DuckDB does."""
+    """Only integers, text or dates with their like, where Python compares as DuckDB does."""
     column, operands, (is_low, is_high) = node.this, [], (True, True)
     if type(node) in _BOUNDS:
         operands, (is_low, is_high) = [node.expression], _BOUNDS[type(node)]
@@ -176,7 +185,10 @@ def _constraint(node: exp.Expr, schema: Schema) -> Constraint | None:
     values = [_literal(operand) for operand in operands]
     if isinstance(node, exp.In) and not node.expressions:
         values = values[0] if isinstance(values[0], list) else []
-    wanted = int if pa.types.is_integer(known.type) else str if kind_of(known.type) == "text" else None
+    wanted = int if pa.types.is_integer(known.type) else {pa.large_string(): str, pa.date32(): date}.get(known.type)
+    if wanted is date:
+        with suppress(TypeError, ValueError):
+            values = [date.fromisoformat(value) for value in values]
     if {type(value) for value in values} != {wanted} or (wanted is int and max(map(abs, values)) >= 2**63):
         return None
     listed = tuple(values) if isinstance(node, exp.In | exp.EQ) else None
@@ -185,6 +197,9 @@ def _constraint(node: exp.Expr, schema: Schema) -> Constraint | None:
 
 def _literal(node: exp.Expr | None) -> Any:
     node = node and node.unnest()
+    if isinstance(node, exp.Cast) and node.to.is_type("date") and node.this.is_string:
+        with suppress(ValueError):
+            return date.fromisoformat(node.this.name)
     if isinstance(node, exp.Placeholder):
         return node.meta["value"]
     return node.to_py() if node and (isinstance(node, exp.Literal) or node.is_int) else None

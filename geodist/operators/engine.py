@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
-from geodist.errors import explained
+from geodist.errors import GeodistError, explained
 from geodist.formats.source import attribute
+from geodist.geometry.buffers import present
 
 if TYPE_CHECKING:
     import duckdb
@@ -22,6 +24,8 @@ _SETTINGS: dict[str, Any] = {
     "python_enable_replacements": False,
     "temp_directory": "",
 }
+# DuckDB sums integers in 128 bits, which Arrow shows as decimals. Its intervals can be neither stored nor sorted.
+_KEPT_AS = {"HUGEINT": pa.int64(), "UHUGEINT": pa.int64(), "INTERVAL": pa.duration("us")}
 _ONE_BATCH = 1 << 30
 _local = threading.local()
 
@@ -39,15 +43,23 @@ def run(sql: str, columns: Mapping[str, Any], length: int, params: Mapping[str, 
 def describe(sql: str, types: Mapping[str, pa.DataType], params: Mapping[str, Any], problem: str) -> list[Described]:
     """Check a query on no rows, and give the types that geodist keeps its results in."""
     sql_types, table = _query(sql, {name: pa.nulls(0, kind) for name, kind in types.items()}, 0, params, problem)
-    # DuckDB sums integers in 128 bits, which Arrow shows as decimals.
     return [
-        Described(name, pa.int64() if name in ("HUGEINT", "UHUGEINT") else attribute(field).type)
+        Described(name, _KEPT_AS.get(name) or attribute(field).type)
         for name, field in zip(sql_types, table.schema, strict=True)
     ]
 
 
 def as_type(values: pa.Array, kind: pa.DataType, problem: str) -> pa.Array:
     with explained(f"{problem}, as a value does not fit in {kind}", pa.ArrowException):
+        if pa.types.is_interval(values.type):
+            fields = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
+            parts = np.frombuffer(values.buffers()[1], fields, len(values), 16 * values.offset)
+            missing = present(values) == 0
+            if parts["months"][~missing].any():
+                raise GeodistError(f"{problem}: an interval of months or years has no fixed length.")
+            return pa.array(
+                parts["days"].astype(np.int64) * 86_400_000_000 + parts["nanoseconds"] // 1000, kind, mask=missing
+            )
         if pa.types.is_null(kind):
             return pa.nulls(len(values))
         return values if values.type == kind else values.cast(kind)

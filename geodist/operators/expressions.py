@@ -142,7 +142,8 @@ class Constraint(NamedTuple):
 class Condition:
     expression: Expression
     constraints: tuple[Constraint, ...]
+    cannot_fail: bool  # If it can, it must not be moved to where it sees rows that the query had removed.
 
     def renamed(self, names: Mapping[str, str]) -> "Condition":
         constraints = tuple(constraint._replace(column=names[constraint.column]) for constraint in self.constraints)
-        return Condition(self.expression.renamed(names), constraints)
+        return Condition(self.expression.renamed(names), constraints, self.cannot_fail)

@@ -15,7 +15,7 @@ from geodist.kernels.keys import Keys, count_before
 from geodist.operators.base import Context, Held, Operator, Step
 from geodist.operators.batch import Batch, Values
 from geodist.operators.repeats import expand, sizes_of
-from geodist.partitioning.keys import encode
+from geodist.partitioning.keys import encode, matchable
 
 _COUNTED_ROWS = 1 << 24  # A later step may still make a constant column for them.
 
@@ -96,7 +96,7 @@ class JoinKeys:
 
 @dataclass(eq=False)
 class KeepKeys(Step):
-    """The rows whose key is among some wanted ones, which are distinct and have no nulls."""
+    """The rows whose key is among some wanted ones, which are distinct."""
 
     names: tuple[str, ...]
     wanted: Keys
@@ -112,7 +112,7 @@ class KeepKeys(Step):
 
 
 def hashed_keys(batch: Batch, names: Sequence[str]) -> HashedKeys:
-    return batch.derive("keys", names, lambda: hashed(encode([batch.array(name) for name in names])))
+    return batch.derive("keys", names, lambda: hashed(encode([matchable(batch.array(name)) for name in names])))
 
 
 def _index(batch: Batch, names: Sequence[str]) -> Index:

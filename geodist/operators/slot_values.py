@@ -17,7 +17,7 @@ from geodist.operators.batch import Batch, Values
 from geodist.partitioning.tilings import Tiling
 
 SlotValue = Callable[[Context], Any]
-CELL = Column("cell", pa.int64())
+CELL = Column("cell", pa.int64(), may_be_null=False)
 
 
 @dataclass(eq=False)
@@ -32,7 +32,7 @@ class SlotFrame:
         if self.tiling is not None:
             batches, schema = map(self._by_cell, batches), Schema((*schema.columns, CELL), schema.geometry)
         tables = [batch.to_arrow(schema) for batch in batches]
-        return to_frame(pa.concat_tables(tables or [schema.arrow.empty_table()]), schema)
+        return to_frame(pa.concat_tables(tables or [schema.arrow.empty_table()]), schema, is_part=True)
 
     def _by_cell(self, batch: Batch) -> Batch:
         assert self.tiling is not None
@@ -50,7 +50,7 @@ class CallFunction:
         arguments = [argument(context) for argument in self.arguments]
         try:
             return self.function(*arguments)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             # As text, since the exception itself may not survive the way from a worker.
             frames = error.__traceback__ and error.__traceback__.tb_next
             text = "".join(traceback.format_exception(type(error), error, frames))

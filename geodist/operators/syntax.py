@@ -11,6 +11,15 @@ from sqlglot.tokenizer_core import TokenType
 from geodist.errors import GeodistError, explained
 from geodist.operators.engine import function_names
 
+_NOT_VALUES = (exp.Alias, exp.Aliases, exp.Command, exp.DDL, exp.DML, exp.Drop, exp.Semicolon, exp.Set, exp.Tuple)
+_CLOCKS = (exp.CurrentDate, exp.CurrentTime, exp.CurrentTimestamp, exp.Localtime, exp.Localtimestamp)
+_HARMLESS = (
+    *(exp.Column, exp.Paren, exp.Neg, exp.Mod),
+    *(exp.And, exp.Or, exp.Not, exp.Is, exp.In, exp.Between, exp.Like, exp.ILike),
+    *(exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.NullSafeEQ, exp.NullSafeNEQ),
+)
+_HARMLESS_FUNCTIONS = {"lower", "upper", "length", "contains", "starts_with", "ends_with", "coalesce", "year", "month"}
+
 Params = Sequence[Any] | Mapping[str, Any] | None
 
 
@@ -25,7 +34,7 @@ def parse(text: str, params: Params) -> exp.Expr:
         numbered = "".join(f"${i} " * bool(i) + text[start:stop] for i, (start, stop) in enumerate(stretches))
         trees = sqlglot.parse(numbered, "duckdb")
     tree = trees[0] if len(trees) == 1 else None
-    if not isinstance(tree, exp.Condition | exp.Dot | exp.Escape | exp.Filter | exp.Interval | exp.AtTimeZone):
+    if tree is None or isinstance(tree, _NOT_VALUES):
         raise GeodistError(f"Expected one SQL expression, and {text[:200]!r} is not.")
     _refuse_what_spans_rows(tree, text[:200])
 
@@ -34,7 +43,10 @@ def parse(text: str, params: Params) -> exp.Expr:
     if (wanted := {placeholder.name for placeholder in placeholders}) != values.keys():
         raise GeodistError(f"{text[:200]!r} has the parameters {sorted(wanted)}, and params gives {sorted(values)}.")
     for placeholder in placeholders:
-        placeholder.meta["value"] = _plain(values[placeholder.name])
+        value = values[placeholder.name]
+        placeholder.meta["value"] = _plain(value)
+        if (nanoseconds := _nanoseconds(value)) is not None and placeholder is not tree:
+            placeholder.replace(exp.func("make_timestamp_ns", exp.Literal.number(nanoseconds), dialect="duckdb"))
     return tree
 
 
@@ -50,6 +62,17 @@ def function_name(node: exp.Expr) -> str | None:
     if isinstance(node, exp.Func) and not isinstance(node, exp.Connector | exp.Case | exp.If | exp.Cast):
         return to_sql(node).partition("(")[0].lower()
     return None
+
+
+def reads_the_clock(node: exp.Expr) -> bool:
+    name = function_name(node)
+    return isinstance(node, _CLOCKS) or name in function_names("stability = 'CONSISTENT_WITHIN_QUERY'")
+
+
+def cannot_fail(tree: exp.Expr) -> bool:
+    """On some rows but not on others."""
+    risky = (n for n in tree.walk() if not isinstance(n, _HARMLESS) and function_name(n) not in _HARMLESS_FUNCTIONS)
+    return not any(node.find(exp.Column) for node in risky)
 
 
 def arguments_of(call: exp.Expr) -> list[exp.Expr]:
@@ -76,6 +99,14 @@ def _refuse_what_spans_rows(tree: exp.Expr, text: str) -> None:
     for name in filter(None, map(function_name, tree.walk())):
         if name in function_names("stability = 'VOLATILE'"):
             raise GeodistError(f"An expression cannot use {name}(), since each copy of a row must get the same value.")
+
+
+def _nanoseconds(value: Any) -> int | None:
+    """Of a timestamp that is finer than the microseconds to which DuckDB binds it."""
+    if getattr(value, "nanosecond", 0) and value.tzinfo is None:
+        return int(value.value)
+    is_fine = isinstance(value, np.datetime64) and not np.isnat(value) and value != value.astype("datetime64[us]")
+    return int(value.astype("datetime64[ns]").astype(np.int64)) if is_fine else None
 
 
 def _plain(value: Any) -> Any:

@@ -17,7 +17,16 @@ from geodist.kernels.buckets import Buckets
 from geodist.kernels.jit import Floats, Ints, Longs
 from geodist.kernels.keys import Keys, count_before, hashes
 from geodist.partitioning.base import SAMPLE_ROWS, Partitioning, Rows
-from geodist.partitioning.keys import encode, from_bytes, key_kind, key_order, kind_of, split_numbers, to_binary
+from geodist.partitioning.keys import (
+    encode,
+    exactly_ordered,
+    from_bytes,
+    key_kind,
+    key_order,
+    kind_of,
+    split_numbers,
+    to_binary,
+)
 
 Names = str | Sequence[str]
 Slots = NDArray[np.integer]
@@ -141,7 +150,12 @@ class SortOrder(Range):
     descending: tuple[bool, ...] = field(default=(), kw_only=True)
 
     def encode(self, columns: Sequence[pa.Array]) -> Keys:
-        return encode(columns, self.descending)
+        parts = [
+            (part, down)
+            for column, down in zip(columns, self.descending, strict=True)
+            for part in exactly_ordered(column)
+        ]
+        return encode(*zip(*parts, strict=True))
 
     def first(self, rows: Rows, count: int) -> Ints:
         """The positions of the first rows in this order."""

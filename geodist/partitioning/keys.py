@@ -1,6 +1,7 @@
 """Turns columns into keys, in which `1`, `1.0` and every integer width are alike."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import pairwise
 
@@ -8,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from geodist.errors import GeodistError, explained
+from geodist.errors import GeodistError
 from geodist.geometry.buffers import byte_buffers, present
 from geodist.geometry.schema import Column
 from geodist.kernels.jit import Flags, Floats, Ints, Longs
@@ -42,19 +43,42 @@ def key_kind(column: Column) -> str:
 
 
 def require_comparable(left: Column, right: Column) -> None:
-    """Refuse keys that cannot be matched, or not exactly."""
     kinds = {key_kind(left), key_kind(right)} - {"null"}
     if len(kinds) > 1:
         raise GeodistError(
             f"The keys {left.name!r} ({key_kind(left)}, {left.type}) and {right.name!r} ({key_kind(right)}, "
             f"{right.type}) have incompatible types. Cast one of them first."
         )
-    for column in (left, right):
-        if pa.types.is_decimal(column.type) and column.type.scale and column.type.precision > _EXACT_DIGITS:
-            raise GeodistError(
-                f"The key {column.name!r} is {column.type}. A decimal key may have {_EXACT_DIGITS} digits; "
-                "cast it to fewer, or to text."
-            )
+
+
+def matchable(column: pa.Array) -> pa.Array:
+    """The column, unless it has decimals so long that different ones would get the same key."""
+    if pa.types.is_decimal(column.type):
+        rest = column.filter(_as_integers(column).is_null()).drop_null()
+        floats = rest.cast(pa.string()).cast(pa.float64())
+        with suppress(pa.ArrowInvalid):
+            if np.all(np.abs(floats) < 10**_EXACT_DIGITS) and floats.cast(pa.string()).cast(rest.type).equals(rest):
+                return column
+        raise GeodistError(f"A key of type {column.type} has more than {_EXACT_DIGITS} digits. Cast it to text first.")
+    return column
+
+
+def exactly_ordered(column: pa.Array) -> list[pa.Array]:
+    """Columns whose keys sort as this one's values do, however many digits those have."""
+    if not pa.types.is_decimal(column.type):
+        return [column]
+    wide = column.cast(pa.decimal256(column.type.precision, column.type.scale))
+    words = np.frombuffer(wide.buffers()[1], np.uint64, 4 * len(wide), 32 * wide.offset).reshape(-1, 4)
+    parts = [words[:, 3].view(np.int64), words[:, 2], words[:, 1], words[:, 0]]
+    return [pa.array(part, mask=present(column) == 0) for part in parts]
+
+
+def _as_integers(decimals: pa.Array) -> pa.Array:
+    """Null for those that have a scale or do not fit."""
+    if decimals.type.scale:
+        return pa.nulls(len(decimals), pa.int64())
+    fits = pc.less(pc.abs(decimals.cast(pa.float64())), 2.0**63)
+    return pc.if_else(fits, decimals, pa.scalar(None, decimals.type)).cast(pa.int64())
 
 
 def encode(columns: Sequence[pa.Array], descending: Sequence[bool] = ()) -> Keys:
@@ -104,8 +128,8 @@ def split_numbers(column: pa.Array) -> tuple[Floats, Longs]:
     """Each number as the nearest float64, and what an integer has beyond that."""
     if pa.types.is_decimal(column.type):
         # Only the way through text rounds correctly, and so alike for every scale.
-        with explained("A whole decimal key must fit in 64 bits", pa.ArrowInvalid):
-            column = column.cast(pa.string()).cast(pa.float64()) if column.type.scale else column.cast(pa.int64())
+        floats, _ = split_numbers(column.cast(pa.string()).cast(pa.float64()))
+        return floats, split_numbers(_as_integers(column))[1]
     if not (pa.types.is_integer(column.type) and column.type.bit_width == 64):
         floats = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) + 0.0  # -0.0 becomes 0.0
         return floats, np.zeros(len(column), np.int64)

@@ -91,7 +91,10 @@ class KeyJoin(Join):
         widened = self.shared_keys if self.how in ("right", "outer") else ()
         columns = [common_column(c, right[c.name]) if c.name in widened else c for c in left.columns]
         from_right = [name for name, source in self.right_columns.items() if source == right.geometry]
-        return Schema((*columns, *self._added()), left.geometry or next(iter(from_right), None))
+        columns += self._added()
+        if self.how in ("left", "right", "outer"):
+            columns = [replace(column, may_be_null=True) for column in columns]
+        return Schema(tuple(columns), left.geometry or next(iter(from_right), None))
 
     @property
     def shared_keys(self) -> list[str]:
@@ -114,6 +117,20 @@ class Union(Node):
         return Schema(tuple(common_column(column, right[column.name]) for column in left.columns), left.geometry)
 
 
+def united(plans: list[Node]) -> Node:
+    """As a balanced tree, so that adding one table after another does not make the plan deep."""
+    parts, pending = [], plans[::-1]
+    while pending:
+        plan = pending.pop()
+        if isinstance(plan, Union):
+            pending += [plan.right, plan.left]
+        else:
+            parts.append(plan)
+    while len(parts) > 1:
+        parts = [Union(*parts[i : i + 2]) if i + 1 < len(parts) else parts[i] for i in range(0, len(parts), 2)]
+    return parts[0]
+
+
 def common_column(left: Column, right: Column) -> Column:
     """A column that holds the values of both."""
     problem = f"The columns named {left.name!r} have incompatible types"
@@ -125,5 +142,17 @@ def common_column(left: Column, right: Column) -> Column:
         )
     require_same_crs(left.crs, right.crs, "the left table", "the right table")
     with explained(problem, pa.ArrowException):
-        fields = [pa.schema([(left.name, column.type)]) for column in (left, right)]
-        return replace(left, type=pa.unify_schemas(fields, promote_options="permissive").field(0).type)
+        fields = [pa.schema([(left.name, _toward(a.type, b.type))]) for a, b in ((left, right), (right, left))]
+        kind = pa.unify_schemas(fields, promote_options="permissive").field(0).type
+    return replace(left, type=kind, may_be_null=left.may_be_null or right.may_be_null)
+
+
+def _toward(kind: pa.DataType, other: pa.DataType) -> pa.DataType:
+    """A first step in the cases that Arrow does not widen by itself."""
+    if pa.types.is_integer(kind) and pa.types.is_decimal(other):
+        return pa.decimal128(20, 0)
+    if pa.types.is_date(kind) and pa.types.is_timestamp(other):
+        return pa.timestamp("s")
+    if pa.types.is_timestamp(kind) and kind.tz and kind.tz != getattr(other, "tz", None):
+        return pa.timestamp(kind.unit, "UTC")
+    return kind

@@ -26,6 +26,7 @@ from geodist.plan.layout import (
 )
 from geodist.plan.nodes import Node
 
+_MOST_BROADCAST = PIECE_BYTES // 2  # Every task holds all of a broadcast side, as one hash table.
 _LEFT_LONE: dict[str, Lone] = {"left": "unmatched", "outer": "unmatched", "anti": "unmatched", "semi": "matched"}
 _RIGHT_LONE: dict[str, Lone] = {"right": "unmatched", "outer": "unmatched"}
 
@@ -50,13 +51,18 @@ class Input(NamedTuple):
 
 def lower_key_join(join: KeyJoin, needed: frozenset[str], exchange: Exchange, lower: Lower) -> Layout:
     left, right = _inputs(join, needed, exchange, lower)
-    small, large = sorted((right, left), key=lambda side: side.layout.bytes)
+    small, large = _by_size(left, right)
     gives_pairs = join.how not in ("semi", "anti")
     strategy = join.strategy or _cheapest(small, large, exchange.workers)
+    if join.strategy is None and strategy != "copartitioned":
+        # A join's size is only a guess, so one that has to move is stored first, and the choice is made again.
+        moving = [small] if strategy == "broadcast" else [side for side, _ in _moves(small, large, exchange.threads)]
+        left, right = (_stored(side, exchange) if any(side is m for m in moving) else side for side in (left, right))
+        small, large = _by_size(left, right)
+        strategy = _cheapest(small, large, exchange.workers)
 
     if strategy == "broadcast":
-        if not small.layout.is_stored:
-            small = small._replace(layout=exchange.store(small.layout, small.schema))
+        small = _stored(small, exchange)
         pieces, how = _broadcast(small, large, gives_pairs, exchange), f"broadcast of the {small.name} side"
     else:
         how = "copartitioned"
@@ -101,6 +107,17 @@ def _inputs(join: KeyJoin, needed: frozenset[str], exchange: Exchange, lower: Lo
     )
 
 
+def _by_size(left: Input, right: Input) -> list[Input]:
+    """The smaller first. A side known to be small goes before one whose size is a guess."""
+    return sorted(
+        (right, left), key=lambda s: (not s.layout.is_stored or s.layout.bytes > _MOST_BROADCAST, s.layout.bytes)
+    )
+
+
+def _stored(side: Input, exchange: Exchange) -> Input:
+    return side if side.layout.is_stored else side._replace(layout=exchange.store(side.layout, side.schema))
+
+
 def _copartitioned(a: Input, b: Input) -> bool:
     return a.keyed is not None and a.partitioning_for(b) == b.keyed
 
@@ -110,13 +127,12 @@ def _cheapest(small: Input, large: Input, workers: int) -> str:
         return "copartitioned"
     broadcast = small.layout.bytes * (workers + 2 * (not small.layout.is_stored))
     repartition = REPARTITION_PASSES * sum(side.layout.bytes for side, _ in _moves(small, large, 1))
-    # Every task holds all of a broadcast side, as one hash table.
-    return "broadcast" if small.layout.bytes <= PIECE_BYTES // 2 and broadcast <= repartition else "repartition"
+    return "broadcast" if small.layout.bytes <= _MOST_BROADCAST and broadcast <= repartition else "repartition"
 
 
 def _moves(small: Input, large: Input, threads: int) -> list[tuple[Input, KeyPartitioning]]:
     """Which sides a repartition moves, and onto what."""
-    slots = default_slots(large.layout.bytes, threads)
+    slots = default_slots(max(small.layout.bytes, large.layout.bytes), threads)
     if target := large.partitioning_for(small):
         return [(small, target)]
     # Taking on the slots of a far smaller table would leave too few to share out.

@@ -59,7 +59,9 @@ def lower(node: nodes.Node, needed: frozenset[str], exchange: Exchange) -> Layou
             return lower_input(input, node.geometry).then(CountRead(node.geometry, table), "Drop missing geometry")
         case nodes.Repartition(input, target):
             schema = node.schema.keeping(needed.union(target.needs(node.schema)))
-            return exchange.repartition([(lower_input(input, *schema.names), schema)], target)[0]
+            layout = lower_input(input, *schema.names)
+            is_there = layout.partitioning == target and target.needs(schema)
+            return layout if is_there else exchange.repartition([(layout, schema)], target)[0]
         case nodes.Sort():
             return lower_sort(node, needed, exchange, lower)
         case nodes.Limit():

@@ -17,9 +17,11 @@ from geodist.operators.aggregates import Grouping
 from geodist.operators.expressions import Condition, Expression, Reference
 from geodist.partitioning.base import Partitioning
 from geodist.partitioning.keyed import SortOrder
-from geodist.partitioning.keys import require_comparable
+from geodist.partitioning.keys import matchable, require_comparable
 from geodist.storage.folder import Folder
 from geodist.storage.manifest import StoredTable
+
+MAX_DEPTH = 150
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,12 @@ class Node(ABC):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "schema", self.derive_schema())
+        if self.depth > MAX_DEPTH:
+            raise GeodistError(f"A query may be {MAX_DEPTH} steps deep. Store a part of it with db.create_table.")
+
+    @cached_property
+    def depth(self) -> int:
+        return 1 + max((node.depth for node in self.inputs.values()), default=0)
 
     @abstractmethod
     def derive_schema(self) -> Schema: ...
@@ -62,7 +70,7 @@ class Scan(Node):
     table: StoredTable
 
     def derive_schema(self) -> Schema:
-        return self.table.schema
+        return self.table.schema_with_nulls
 
     @property
     def partitioning(self) -> Partitioning:
@@ -151,7 +159,7 @@ class Lookup(RowFilter):
     keys: tuple[pa.Array, ...]
 
     def check(self) -> None:
-        for name, values in zip(self.names, self.keys, strict=True):
+        for name, values in zip(self.names, map(matchable, self.keys), strict=True):
             require_comparable(self.input.schema[name], Column("keys", values.type))
 
 

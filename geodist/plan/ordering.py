@@ -10,6 +10,7 @@ from geodist.operators.ordering import Pick, Top
 from geodist.operators.scans import Chain
 from geodist.partitioning.tilings import Tiling
 from geodist.plan import nodes
+from geodist.plan.join_nodes import Join
 from geodist.plan.layout import Exchange, Layout, Lower, Piece, arranged
 
 _MOST_TOP_ROWS = 100_000  # Beyond this a limit follows a full sort, which runs on all workers.
@@ -27,6 +28,7 @@ def lower_sort(sort: nodes.Sort, needed: frozenset[str], exchange: Exchange, low
 def lower_limit(limit: nodes.Limit, needed: frozenset[str], exchange: Exchange, lower: Lower) -> Layout:
     if isinstance(limit.input, nodes.Project):
         return lower(replace(limit.input, input=replace(limit, input=limit.input.input)), needed, exchange)
+    needed = _steady(limit.input, needed)
     if isinstance(limit.input, nodes.Sort) and 0 < limit.count <= _MOST_TOP_ROWS:
         return _top(limit.input, limit.count, needed, exchange, lower)
     layout = lower(limit.input, needed, exchange)
@@ -44,7 +46,7 @@ def lower_limit(limit: nodes.Limit, needed: frozenset[str], exchange: Exchange, 
 
 
 def lower_sample(sample: nodes.Sample, needed: frozenset[str], exchange: Exchange, lower: Lower) -> Layout:
-    schema = sample.schema.keeping(needed)
+    schema = sample.schema.keeping(_steady(sample.input, needed))
     layout = lower(sample.input, frozenset(schema.names), exchange)
     if not layout.is_stored:
         layout = exchange.store(layout, schema)
@@ -60,6 +62,12 @@ def lower_sample(sample: nodes.Sample, needed: frozenset[str], exchange: Exchang
         if share
     ]
     return _of_picks(layout, pieces, f"Sample {sample.size:,}")
+
+
+def _steady(input: nodes.Node, needed: frozenset[str]) -> frozenset[str]:
+    """Rows are picked by position. Where the columns read can change a plan, and so positions, all are read."""
+    moves_rows = any(isinstance(node, Join | nodes.Group | nodes.Repartition) for node in input.walk())
+    return frozenset(input.schema.names) if moves_rows else needed
 
 
 def _top(sort: nodes.Sort, count: int, needed: frozenset[str], exchange: Exchange, lower: Lower) -> Layout:

@@ -6,11 +6,12 @@ from dataclasses import replace
 import pyarrow as pa
 
 from geodist.partitioning.keyed import KeyPartitioning
-from geodist.plan.join_nodes import Join, SpatialJoin
+from geodist.plan.join_nodes import Join, SpatialJoin, Union
 from geodist.plan.nodes import (
     BoxFilter,
     Filter,
     GeometryFilter,
+    Group,
     Limit,
     Lookup,
     Node,
@@ -58,32 +59,30 @@ def push_filters(node: Node) -> Node:
 
 
 def look_up_keys(node: Node) -> Node:
-    """Conditions that list the values of a stored table's key become a look-up below them."""
+    """Conditions that list the values of a partition key become a look-up below them."""
     node = node.map_inputs(look_up_keys)
     if not isinstance(node, Filter):
         return node
-    chain = [node.input]
-    while isinstance(chain[-1], Filter):
-        chain.append(chain[-1].input)
-    scan = chain[-1]
-    if not isinstance(scan, Scan) or not isinstance(scan.partitioning, KeyPartitioning):
+    partitioning = node.partitioning
+    if not isinstance(partitioning, KeyPartitioning):
         return node
     listed = {c.column: c.values for c in node.condition.constraints if c.values}
     combinations: list[tuple[object, ...]] = [()]
-    for key in scan.partitioning.keys:
+    for key in partitioning.keys:
         if key not in listed or len(combinations) * len(listed[key]) > _MOST_LOOKED_UP:
             break
         combinations = [(*start, value) for start in combinations for value in listed[key]]
     keys = tuple(pa.array(values) for values in zip(*combinations, strict=True))
-    return _sink(Lookup(node, scan.partitioning.keys[: len(keys)], keys)) if keys else node
+    return _sink(Lookup(node, partitioning.keys[: len(keys)], keys)) if keys else node
 
 
 def _sink(node: Node) -> Node:
     if not isinstance(node, RowFilter):
         return node
     below = node.input
+    is_harmless = not isinstance(node, Filter) or node.condition.cannot_fail
     match below:
-        case Filter() if isinstance(node, BoxFilter | Lookup):
+        case Filter() if isinstance(node, BoxFilter | Lookup) or (is_harmless and not below.condition.cannot_fail):
             return replace(below, input=_sink(replace(node, input=below.input)))
         case Sort():
             return replace(below, input=_sink(replace(node, input=below.input)))
@@ -91,7 +90,13 @@ def _sink(node: Node) -> Node:
             return replace(below, input=_sink(replace(node, input=below.input)))
         case Project() if moved := _moved(node, below.input, below.sources, below.keeps_geometry):
             return replace(below, input=moved)
-        case Join():
+        case Group() if is_harmless:
+            keys = {key.name: key.name for key in below.grouping.keys}
+            if keys and (moved := _moved(node, below.input, keys, False)):
+                return replace(below, input=moved)
+        case Union() if below.left.schema == below.right.schema:
+            return below.map_inputs(lambda input: _sink(replace(node, input=input)))
+        case Join() if is_harmless:
             own = {name: name for name in below.left.schema.names}
             has_geometry = isinstance(below, SpatialJoin) or below.left.schema.geometry is not None
             if below.how not in ("right", "outer") and (moved := _moved(node, below.left, own, has_geometry)):

@@ -2,7 +2,8 @@
 
 import base64
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -29,6 +30,13 @@ class StoredTable:
     schema: Schema
     partitioning: Partitioning
     files: tuple[SlotFile, ...]
+
+    @cached_property
+    def schema_with_nulls(self) -> Schema:
+        """The schema, knowing which columns have no null in any slot."""
+        columns = enumerate(self.schema.columns)
+        marked = (replace(c, may_be_null=any(file.column_nulls[i] for file in self.files)) for i, c in columns)
+        return replace(self.schema, columns=tuple(marked))
 
     @property
     def rows(self) -> int:

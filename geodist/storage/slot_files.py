@@ -38,6 +38,7 @@ class SlotFile:
     rows: int
     extent: Extent
     column_bytes: Sequence[int]  # In memory.
+    column_nulls: Sequence[int]
     # The file as consecutive parts, one for each column and then the footer, so a reader checks only what it reads.
     part_ends: Sequence[int]
     part_crc32: Sequence[int]
@@ -72,7 +73,9 @@ def encode(table: pa.Table, schema: Schema, path: str, slot: int, copies: bool) 
     chunks = [written[0].row_group(0).column(leaf - 1) for leaf in accumulate(map(_leaves, table.schema.types))]
     ends = [(c.dictionary_page_offset or c.data_page_offset) + c.total_compressed_size for c in chunks] + [content.size]
     sums = [zlib.crc32(content[start:stop]) for start, stop in pairwise([0, *ends])]
-    return SlotFile(path, slot, copies, table.num_rows, extent, sizes, ends, sums), content
+    return SlotFile(
+        path, slot, copies, table.num_rows, extent, sizes, [c.null_count for c in table.columns], ends, sums
+    ), content
 
 
 def _leaves(kind: pa.DataType) -> int:
