@@ -87,13 +87,14 @@ def markdown(rows: list[Row], engines: list[str], data: str) -> str:
 
 
 def _shares(rows: list[Row]) -> Iterator[str]:
-    """Each engine's time for a workload, as a share of its own time for the one beside it."""
+    """Each engine's time for a workload, as a share of its own time for those beside it."""
     costs = {(row.workload, result.engine): result.cost for row in rows for result in row.answered}
     for (key, engine), cost in costs.items():
         workload = WORKLOADS[key]
-        if whole := costs.get((workload.beside, engine)):
-            other = WORKLOADS[workload.beside].title
-            yield f"{engine}: to {workload.title} takes {_figure(cost / whole)} of the time to {other}."
+        for other in workload.beside:
+            if whole := costs.get((other, engine)):
+                share = _figure(cost / whole)
+                yield f"{engine}: to {workload.title} takes {share} of the time to {WORKLOADS[other].title}."
 
 
 def _numbers(answer: Answer) -> str:

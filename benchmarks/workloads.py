@@ -73,6 +73,10 @@ class Scan(Query):
     key: str
 
 
+class FilterScan(Scan):
+    """The same, by an IN filter, which compares each row's text and not its resident hash."""
+
+
 @dataclass(frozen=True)
 class Shuffle(Query):
     """On tables that are partitioned by place. A row's value is the length of its text in the column `measured`."""
@@ -108,7 +112,7 @@ class Workload:
     title: str
     query: Query
     mode: Mode = Mode.WARM
-    beside: str | None = None  # the workload of which its time is also given as a share
+    beside: tuple[str, ...] = ()  # the workloads of which its time is also given as a share
 
 
 ROADS_WATERWAYS = Join("roads", "intersects", "waterways")
@@ -127,8 +131,9 @@ WORKLOADS = {
     "self-join": Workload("roads self-join on `osm_id`", SelfJoin("roads", "osm_id")),
     "shuffle-join": Workload("shuffle: buildings join roads", ShuffleJoin("buildings", "osm_id", "type", "roads")),
     "shuffle-group": Workload("shuffle: buildings by `osm_id`", ShuffleGroupBy("buildings", "osm_id", "type")),
-    "lookup": Workload(f"look up {LOOKUP_KEYS} roads", Lookup("roads", "osm_id"), beside="scan"),
-    "scan": Workload(f"scan for {LOOKUP_KEYS} roads", Scan("roads", "osm_id")),
+    "lookup": Workload(f"look up {LOOKUP_KEYS} roads", Lookup("roads", "osm_id"), beside=("scan", "scan-hashes")),
+    "scan": Workload(f"scan for {LOOKUP_KEYS} roads with IN", FilterScan("roads", "osm_id")),
+    "scan-hashes": Workload(f"scan resident hashes for {LOOKUP_KEYS} roads", Scan("roads", "osm_id")),
     "cold": Workload("cold: roads intersect waterways", ROADS_WATERWAYS, Mode.COLD),
     "load": Workload("load the buildings shapefile", Query("buildings"), Mode.LOAD),
     "memory": Workload("peak memory: buildings intersect landuse", BUILDINGS_LANDUSE, Mode.MEMORY),

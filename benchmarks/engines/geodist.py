@@ -14,6 +14,7 @@ from benchmarks.engines.local_cluster import start_cluster
 from benchmarks.workloads import (
     LOOKUP_KEYS,
     BoxFilter,
+    FilterScan,
     Join,
     Lookup,
     Query,
@@ -44,6 +45,9 @@ class Embedded(Engine):
                 return lambda: db[table].filter_bbox(box, predicate="within").count()
             case SelfJoin(_, key):
                 return lambda: db[query.hashed_table].join(db[query.hashed_table], key).count()
+            case FilterScan(table, key):
+                wanted = gd.col(key).isin(self._some_keys(table, key))
+                return lambda: len(db[table].filter(wanted).to_arrow())
             case Lookup(table, key) | Scan(table, key):
                 keys, source = self._some_keys(table, key), query.hashed_table if isinstance(query, Lookup) else table
                 return lambda: len(db[source].lookup(keys, on=key).to_arrow())

@@ -19,7 +19,7 @@ from geodist.kernels.jit import Ints
 
 MAX_SLOTS = 65_536
 SAMPLE_ROWS = 4096  # From each batch.
-_SLOT_BYTES = 32 << 20
+_SLOT_BYTES = 64 << 20
 _SMALLEST_USEFUL_SLOT = 2 << 20
 
 
