@@ -169,6 +169,6 @@ def test_benchmark_of_keys_checks_geodist_against_pandas_and_dask(tmp_path):
 
     assert len(re.findall(r"\| shuffle: .* \| [\d,]+; [\d,]+ \| \S+ \(\S+x\) \| - \| \*\*", output)) == 2
     assert "| look up 100 roads | 100 |" in output
-    assert "| scan for 100 roads | 100 |" in output
+    assert "| scan for 100 roads with IN | 100 |" in output
     assert "of the time to scan" in output
     assert "No answers differ." in output

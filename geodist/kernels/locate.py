@@ -71,8 +71,18 @@ def _locate_in_path(shapes: Shapes, edge: int, stop: int, box: Box) -> int:
     return odd
 
 
-@routine
+@inline
 def locate(shapes: Shapes, row: int, box: Box) -> int:
+    path, stop = span(shapes.paths.row_starts, row)
+    first, after = span(shapes.paths.starts, path)
+    # Most areas are one short ring, which is not worth a call.
+    if (shapes.kinds[row] == AREAS) & (stop - path == 1) & (after - first <= SCAN_EDGES + 1):
+        return _locate_in_run(shapes, first, after - 1, box)
+    return _locate_in_paths(shapes, row, box)
+
+
+@routine
+def _locate_in_paths(shapes: Shapes, row: int, box: Box) -> int:
     """A place is inside an area if some shell holds it and none of that shell's holes does.
 
     GEOS's prepared geometries count crossings over all rings instead. Where that differs, which takes an invalid

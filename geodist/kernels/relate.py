@@ -126,6 +126,10 @@ def relate(a: Shapes, row_a: int, b: Shapes, row_b: int, enough: int) -> int:
     if max(kind_a, kind_b) == IRREGULAR:
         return wide(DOUBT)
     box_a, box_b = box_at(a.boxes, row_a), box_at(b.boxes, row_b)
+    x, y = box_a[:2]
+    if (kind_a == POINTS) & (kind_b == AREAS) & (box_a[2:] == (x, y)):
+        # Spelled out for one point, so that the compiler drops what only a box needs.
+        return B_OUT | _fact(locate(b, row_b, (x, y, x, y)), True, wide(0))
     found = (0 if encloses(box_b, box_a) else A_OUT) | (0 if encloses(box_a, box_b) else B_OUT)
     if found & enough:
         return found

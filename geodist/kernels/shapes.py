@@ -14,7 +14,7 @@ from geodist.kernels.tree import FANOUT, Tree, build_tree
 
 # A row's kind. The first three are its dimension.
 POINTS, LINES, AREAS = 0, 1, 2
-IRREGULAR = 3  # Left to GEOS: collections, empty members, paths of no length, holes that leave their shell's box.
+IRREGULAR = 3  # Left to GEOS: collections, empty members, collapsed paths, holes that leave their shell's box.
 EMPTY = 4  # Null or empty.
 
 

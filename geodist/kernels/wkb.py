@@ -153,6 +153,9 @@ def _read(
                         fault = max(fault, NONSTANDARD)
                     if count < 2 + closed or (ring > 0 and shell[0] == INFINITY):
                         fault = max(fault, TOO_FEW_POINTS)
+                    # GEOS may take a ring of four edges that doubles back for the rectangle that it lies on.
+                    for corner in range(start, start + 2 * stride if count == 5 else start, stride):
+                        irregular |= _xy(data, corner, swapped) == _xy(data, corner + 2 * stride, swapped)
                 if ring == 0:
                     shell = bounds
                 irregular |= not encloses(shell, bounds)
