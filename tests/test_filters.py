@@ -46,6 +46,23 @@ def test_pruned_slots_are_shown_and_not_read(db):
         assert ids(near) == [0, 1]
 
 
+def test_a_cell_grid_is_pruned_by_its_cells(db):
+    rng = np.random.default_rng(0)
+    corners = rng.uniform(0, 20, (3000, 2))
+    shapes = shapely.box(*corners.T, *(corners + rng.uniform(0, 0.4, (3000, 2))).T)
+    table = db.create_table("t", frame(shapes), partition=gd.CellGrid(0, 0, 1, 1, 20, 12))
+    window = (5.1, 5.1, 5.5, 5.5)
+    assert "11 of 12 slots pruned" in table.filter_bbox(window, "within").explain()
+    assert "8 of 12 slots pruned" in table.filter_bbox(window).explain()
+    for x, y in rng.uniform(0, 20, (20, 2)):
+        near = table.filter_bbox((x, y, x + 0.3, y + 0.3))
+        rows = np.flatnonzero(shapely.intersects(shapes, shapely.box(x, y, x + 0.3, y + 0.3)))
+        assert ids(near) == rows.tolist()
+        assert near.sjoin(table, strategy="copartitioned").count() == len(
+            brute_force(shapes[rows], shapes, "intersects")
+        )
+
+
 @pytest.fixture
 def people(db):
     columns = {

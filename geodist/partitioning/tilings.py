@@ -18,7 +18,7 @@ from geodist.geometry.schema import Schema
 from geodist.geometry.wkb import survey
 from geodist.kernels.boxes import Boxes
 from geodist.kernels.buckets import Buckets
-from geodist.kernels.jit import Floats, Ints, Longs
+from geodist.kernels.jit import Box, Floats, Ints, Longs
 from geodist.kernels.tiling import ONE_CELL, Cells, reporting_cells, route
 from geodist.partitioning.base import SAMPLE_ROWS, Partitioning, Rows, whole_number
 
@@ -98,6 +98,15 @@ class CellGrid(Tiling):
         rows, cells = self._cells_of(np.column_stack(boxes)[solid])
         here = cells % self.slot_count == slot
         return solid[rows[here]], cells[here]
+
+    def is_near(self, slot: int, box: Box, distance: float) -> bool:
+        """Whether one of the slot's cells is within that distance of the box, along each axis."""
+        margin = distance * (1 + 1e-9)  # More than any rounding in the distance.
+        sides = (box[0] - margin, box[1] - margin, box[2] + margin, box[3] + margin)
+        if not all(map(isfinite, sides)):
+            return True
+        starts = route(self.cells, Boxes(*np.array(sides)[:, None])).starts
+        return bool(starts[2 * slot] < starts[2 * slot + 2])
 
     def owns(self, cell: ArrayLike, box_a: ArrayLike, box_b: ArrayLike) -> bool | NDArray[np.bool_]:
         """Whether the boxes overlap and the cell holds the lower left corner of that overlap. Also takes arrays."""

@@ -32,6 +32,7 @@ class Piece(NamedTuple):
     rows: int
     bytes: int
     extent: Extent
+    longest_side: float = float("inf")  # Of any row's box.
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from geodist.operators.regions import CountRead, CutAt, KeepInBox, KeepMatching
 from geodist.operators.scans import ReadChunk, ReadFiles
 from geodist.partitioning.keyed import KeyPartitioning
 from geodist.partitioning.keys import encode, split_keys
+from geodist.partitioning.tilings import CellGrid
 from geodist.plan import join_nodes, nodes
 from geodist.plan.grouping import lower_group
 from geodist.plan.key_joins import lower_key_join
@@ -46,11 +47,11 @@ def lower(node: nodes.Node, needed: frozenset[str], exchange: Exchange) -> Layou
             return _lookup(node, needed, exchange)
         case nodes.BoxFilter(input, box, predicate):
             step = KeepInBox(node.geometry, box, predicate == "within")
-            return _pruned(lower_input(input, node.geometry), box, step, f"Filter box {predicate} {box}")
+            return _pruned(lower_input(input, node.geometry), box, step.within, step, f"Filter box {predicate} {box}")
         case nodes.GeometryFilter(input, geometry, predicate):
             extent = extent_of(wkb.survey(wkb.from_bytes(geometry)).boxes)
             matching = KeepMatching(node.geometry, geometry, predicate)
-            return _pruned(lower_input(input, node.geometry), extent, matching, f"Filter geometry {predicate}")
+            return _pruned(lower_input(input, node.geometry), extent, False, matching, f"Filter geometry {predicate}")
         case nodes.Cut(input, region, table):
             layout = lower_input(input, node.geometry)
             # The rows have new boxes, so their slots no longer follow from them.
@@ -91,6 +92,7 @@ def _scan(scan: nodes.Scan, needed: frozenset[str]) -> Layout:
             file.rows,
             sum(map(file.column_bytes.__getitem__, read)),
             file.extent,
+            file.longest_side,
         )
         for file in table.files
     ]
@@ -165,6 +167,9 @@ def _union(node: join_nodes.Union, needed: frozenset[str], exchange: Exchange) -
     return Layout(pieces, slots, None, is_stored, "Union", tuple(layouts), is_exact)
 
 
-def _pruned(layout: Layout, window: Extent, step: Step, description: str) -> Layout:
+def _pruned(layout: Layout, window: Extent, is_inside: bool, step: Step, description: str) -> Layout:
     kept = [piece for piece in layout.pieces if meet(piece.extent, window)]
+    if isinstance(grid := layout.partitioning, CellGrid) and window is not None:
+        # A slot's cells lie all over the grid, so its extent says little. A matching row stays near the window.
+        kept = [p for p in kept if grid.is_near(p.slot, window, 0 if is_inside else p.longest_side)]
     return layout.then(step, f"{description}: {layout.pruning(kept)}", kept)

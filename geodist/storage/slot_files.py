@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from geodist.geometry.buffers import single
 from geodist.geometry.extents import Extent, extent_of
 from geodist.geometry.schema import Column, Schema
 from geodist.geometry.wkb import survey
+from geodist.kernels.boxes import blank_boxes
 from geodist.kernels.wkb import Survey
 
 _CHECKED_BYTES = 1 << 20
@@ -37,6 +39,7 @@ class SlotFile:
     copies: bool
     rows: int
     extent: Extent
+    longest_side: float  # Of any row's box.
     column_bytes: Sequence[int]  # In memory.
     column_nulls: Sequence[int]
     # The file as consecutive parts, one for each column and then the footer, so a reader checks only what it reads.
@@ -69,12 +72,15 @@ def encode(table: pa.Table, schema: Schema, path: str, slot: int, copies: bool) 
             metadata_collector=written,
         )
     content, sizes = sink.getvalue(), [column.nbytes for column in table.columns]
-    extent = None if schema.geometry is None else extent_of(surveys[schema.geometry].boxes)
+    boxes = blank_boxes(0) if schema.geometry is None else surveys[schema.geometry].boxes
+    with np.errstate(over="ignore"):
+        sides = np.fmax(boxes.xmax - boxes.xmin, boxes.ymax - boxes.ymin)
+    extent, side = extent_of(boxes), min(float(np.fmax.reduce(sides, initial=0)), sys.float_info.max)
     chunks = [written[0].row_group(0).column(leaf - 1) for leaf in accumulate(map(_leaves, table.schema.types))]
     ends = [(c.dictionary_page_offset or c.data_page_offset) + c.total_compressed_size for c in chunks] + [content.size]
     sums = [zlib.crc32(content[start:stop]) for start, stop in pairwise([0, *ends])]
     return SlotFile(
-        path, slot, copies, table.num_rows, extent, sizes, [c.null_count for c in table.columns], ends, sums
+        path, slot, copies, table.num_rows, extent, side, sizes, [c.null_count for c in table.columns], ends, sums
     ), content
 
 
