@@ -1,10 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test lint demo bench
+.PHONY: test test-cluster lint demo bench
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/python -c "from geodist.kernels.jit import compile_all_kernels; compile_all_kernels()"
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --timeout=120
+
+# Needs Linux with user namespaces, and ip, ssh and sshd. SSHD names an sshd that is not on the path.
+test-cluster: .venv/installed
+	$(BIN)/pytest tests/three_hosts.py tests/random_faults.py tests/failing_workers_example.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -18,6 +23,7 @@ demo: .venv/installed
 
 bench: .venv/installed .venv-peers/installed
 	$(BIN)/python -m benchmarks --peers-python .venv-peers/bin/python $(ARGS)
+	$(if $(ARGS),,$(BIN)/python -m benchmarks.cluster)
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
-from benchmarks import inputs, report, runner
+from benchmarks import inputs, report, runner, spatialbench
 from benchmarks.engines.registry import ENGINES
 from benchmarks.layout import REPOSITORY, Layout
 from benchmarks.workloads import WORKLOADS
@@ -21,6 +21,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--engines", nargs="+", choices=ENGINES, default=[name for name, spec in ENGINES.items() if spec.by_default])
     add("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     add("--scale", type=float, default=1.0, help="size of the data, where 1 is a state with 5.8 M buildings")
+    add("--seed", type=int, default=0, help="another tiling of the towns, three parts of one to one of the other")
     add("--generated", action="store_true", help="use generated data even if ../shared is there")
     add("--rebuild", action="store_true", help="load geodist's database again")
     args = parser.parse_args()
@@ -38,22 +39,24 @@ def choose_data(args: argparse.Namespace) -> tuple[Layout, inputs.Source]:
     root = args.data.absolute()
     if args.generated or not inputs.TILE_TOWNS.exists():
         return Layout(root / f"generated-{args.scale:g}"), inputs.GeneratedSource(args.scale)
-    source = inputs.RealSource(args.scale, args.peers_python.with_name("spatialbench-cli"))
-    return Layout(root if args.scale == 1 else root / f"real-{args.scale:g}"), source
+    source = inputs.RealSource(args.scale, args.peers_python.with_name("spatialbench-cli"), args.seed)
+    return Layout(root if (args.scale, args.seed) == (1, 0) else root / f"real-{args.scale:g}-{args.seed}"), source
 
 
 def main() -> int:
     args = parse_arguments()
     layout, source = choose_data(args)
-    data = f"{source.description}; scale {args.scale:g}"
+    if isinstance(source, inputs.GeneratedSource) or not spatialbench.PUBLISHED:
+        print("SpatialBench is left out: it needs real data and SPATIALBENCH_QUERIES.", file=sys.stderr)
+        args.workloads = [key for key in args.workloads if WORKLOADS[key].query.table != "spatialbench"]
+    data = f"{source.description}; scale {args.scale:g}, seed {args.seed}"
     print(f"Data: {data}", file=sys.stderr)
     if args.rebuild and layout.database.exists():
         shutil.rmtree(layout.database)
 
-    tables = sorted({table for key in args.workloads for table in WORKLOADS[key].query.tables})
     # In a process of its own, whose memory is free again before anything is timed.
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        process.submit(inputs.prepare, layout, source, tables).result()
+        process.submit(inputs.prepare, layout, source, [WORKLOADS[key].query for key in args.workloads]).result()
     if not all(ENGINES[engine].is_peer for engine in args.engines):
         runner.build_database(layout, args.workloads)
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parent.parent
+SHARED = REPOSITORY.parent / "shared"
+ROW_GROUP_ROWS = 122_880  # DuckDB's own size; every peer reads row groups in parallel
 STATE_TABLES = ("buildings", "landuse", "points", "roads", "waterways")
 
 
@@ -19,8 +21,15 @@ class Layout:
     def database(self) -> Path:
         return self.root / "bench.geodist"
 
+    @property
+    def spatialbench(self) -> Path:
+        return self.root / "spatialbench"
+
     def shapefile(self, table: str) -> Path:
         return self.state / f"{table}.shp"
+
+    def file(self, table: str, suffix: str) -> Path:
+        return self.parquet(table) if suffix == "parquet" else self.root / "files" / f"{table}.{suffix}"
 
     def parquet(self, table: str) -> Path:
         """The table as GeoParquet in Hilbert order, which is how the peers store it."""

@@ -3,12 +3,14 @@
 import math
 import os
 import platform
+import re
+import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from benchmarks.engines.base import CORES, Answer
 from benchmarks.engines.registry import ENGINES
-from benchmarks.measure import PATIENCE_SECONDS, WARM_RUNS
+from benchmarks.measure import LIMIT_SECONDS, PATIENCE_SECONDS, WARM_RUNS
 from benchmarks.runner import Result
 from benchmarks.workloads import WORKLOADS, Mode
 
@@ -17,7 +19,7 @@ Seconds, unless a unit is given. The best peer is in bold, and "3.00x" means thr
 Warm times are the best of {WARM_RUNS} runs after a warm-up, or of fewer once they have taken {PATIENCE_SECONDS} s.
 A cold time runs from the start of the process, so it includes imports and starting any cluster.
 The shuffles' only peer is Dask DataFrame, on a cluster like geodist-cluster's. Their answers are rows and a checksum.
-To load, geodist partitions and commits the file; the peers only read it.
+To load is to store a shapefile as GeoParquet in spatial order. To read, geodist also stores; the peers do not.
 A cluster's memory is the sum of its processes' peaks. A dash is a workload that the engine does not run."""
 
 
@@ -46,6 +48,8 @@ class Row:
         title, reference = WORKLOADS[self.workload].title, self.reference
         for engine, result in self.results.items():
             is_ours = not ENGINES[engine].is_peer
+            if result.is_too_slow:
+                continue
             if result.answer is None:
                 yield f"**FAILED**: {engine} stopped before it finished {title}", True
             elif result.answer != reference.answer:
@@ -62,13 +66,13 @@ class Row:
         if result is None:
             return "-"
         if result.answer is None:
-            return "FAILED"
+            return f"> {LIMIT_SECONDS}" if result.is_too_slow else "FAILED"
         is_memory = WORKLOADS[self.workload].mode is Mode.MEMORY
-        text = f"{result.cost / 1e6:,.0f} MB" if is_memory else _figure(result.cost)
+        text = f"{result.cost / 1e6:,.0f} MB" if is_memory else figure(result.cost)
         if result is self.best_peer:
             text = f"**{text}**"
         elif self.best_peer and not ENGINES[result.engine].is_peer:
-            text += f" ({_figure(self.best_peer.cost / result.cost)}x)"
+            text += f" ({figure(self.best_peer.cost / result.cost)}x)"
         return text if result.answer == self.reference.answer else f"{text} MISMATCH"
 
 
@@ -77,13 +81,16 @@ def tabulate(results: list[Result], workloads: list[str]) -> list[Row]:
 
 
 def markdown(rows: list[Row], engines: list[str], data: str) -> str:
-    header = ["workload", "answer", *engines]
-    lines = [header, ["---", *["--:"] * (len(header) - 1)], *(row.cells(engines) for row in rows)]
-    table = "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    table = table_of(["workload", "answer", *engines], [row.cells(engines) for row in rows])
     versions = {f"{name} {number}" for row in rows for r in row.answered for name, number in r.versions.items()}
     setting = f"- Data: {data}\n- Machine: {_machine()}\n- Versions: {', '.join(sorted(versions))}"
     problems = [message for row in rows for message, _ in row.problems()]
-    return "\n\n".join([table, *_shares(rows), LEGEND, setting, *(problems or ["No answers differ."])])
+    return "\n\n".join([table, *_shares(rows), *_means(rows), LEGEND, setting, *(problems or ["No answers differ."])])
+
+
+def table_of(header: list[str], rows: list[list[str]]) -> str:
+    lines = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
 def _shares(rows: list[Row]) -> Iterator[str]:
@@ -93,15 +100,23 @@ def _shares(rows: list[Row]) -> Iterator[str]:
         workload = WORKLOADS[key]
         for other in workload.beside:
             if whole := costs.get((other, engine)):
-                share = _figure(cost / whole)
-                yield f"{engine}: to {workload.title} takes {share} of the time to {WORKLOADS[other].title}."
+                share = figure(cost / whole)
+                yield f"{engine}: [{workload.title}] takes {share} of the time of [{WORKLOADS[other].title}]."
+
+
+def _means(rows: list[Row]) -> Iterator[str]:
+    queries = [row for row in rows if re.fullmatch(r"q\d+", row.workload) and row.best_peer]
+    for engine in (name for name, spec in ENGINES.items() if not spec.is_peer):
+        if ratios := [row.best_peer.cost / r.cost for row in queries for r in row.answered if r.engine == engine]:
+            mean = figure(statistics.geometric_mean(ratios))
+            yield f"{engine}: {mean}x the best peer of each, by geometric mean over {len(ratios)} SpatialBench queries."
 
 
 def _numbers(answer: Answer) -> str:
     return "; ".join(f"{number:,}" for number in answer)
 
 
-def _figure(value: float) -> str:
+def figure(value: float) -> str:
     """Three significant digits, never with an exponent."""
     return f"{value:.{max(0, 2 - math.floor(math.log10(value)))}f}"
 

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import signal
 import subprocess
 import sys
 import time
@@ -11,7 +13,7 @@ from pathlib import Path
 
 from benchmarks.engines.base import Answer
 from benchmarks.engines.registry import ENGINES
-from benchmarks.layout import REPOSITORY, Layout
+from benchmarks.layout import REPOSITORY, STATE_TABLES, Layout
 from benchmarks.workloads import WORKLOADS, Mode
 
 
@@ -22,6 +24,7 @@ class Result:
     answer: Answer | None = None  # None: the process failed
     cost: float = 0  # seconds, or bytes for a memory workload
     versions: dict[str, str] | None = None
+    is_too_slow: bool = False
 
 
 def batches(workloads: list[str]) -> list[list[str]]:
@@ -42,7 +45,7 @@ def build_database(layout: Layout, workloads: list[str]) -> None:
 def run_batch(engine: str, python: Path, layout: Layout, batch: list[str]) -> list[Result]:
     print(f"{engine}: {', '.join(batch)}", file=sys.stderr)
     workload = WORKLOADS[batch[0]]
-    if workload.mode is Mode.LOAD:
+    if workload.mode is Mode.LOAD and workload.query.table in STATE_TABLES:
         _fill_page_cache(layout.shapefile(workload.query.table))
     # A rehearsal compiles bytecode and kernels, which an installed program has done once and for all.
     if workload.mode is Mode.COLD or (workload.mode is not Mode.WARM and not ENGINES[engine].is_peer):
@@ -55,7 +58,11 @@ def _launch(engine: str, python: Path, layout: Layout, batch: list[str]) -> list
     command = [python, "-m", "benchmarks.measure", engine, layout.root, str(time.time()), *batch]
     process = subprocess.run(command, cwd=REPOSITORY, env=environment, stdout=subprocess.PIPE, text=True)
     results = [Result(**json.loads(line)) for line in process.stdout.splitlines() if line.startswith("{")]
-    if process.returncode:
+    if process.returncode == -signal.SIGALRM:
+        slow = re.findall(r"^starting (.+)", process.stdout, re.MULTILINE)[-1]
+        rest = batch[batch.index(slow) + 1 :]
+        results += [Result(engine, slow, is_too_slow=True), *(rest and _launch(engine, python, layout, rest))]
+    elif process.returncode:
         finished = {result.workload for result in results}
         results += [Result(engine, key) for key in batch if key not in finished]
     return results

@@ -1,30 +1,20 @@
 """geodist: a distributed spatial database on Dask."""
 
-from geodist.api.database import Database, connect
-from geodist.api.expr import Expr, col, func, lit
-from geodist.api.report import LayerReport, LoadReport
-from geodist.api.table import Table
-from geodist.errors import GeodistError
-from geodist.partitioning.dealt import Random, RoundRobin
-from geodist.partitioning.keyed import Balanced, Hash, Range
-from geodist.partitioning.tilings import AdaptiveGrid, CellGrid
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "AdaptiveGrid",
-    "Balanced",
-    "CellGrid",
-    "Database",
-    "Expr",
-    "GeodistError",
-    "Hash",
-    "LayerReport",
-    "LoadReport",
-    "Random",
-    "Range",
-    "RoundRobin",
-    "Table",
-    "col",
-    "connect",
-    "func",
-    "lit",
-]
+if TYPE_CHECKING:
+    from geodist.api.public import *  # noqa: F403
+else:
+    # The engine is imported when a name is first used, so that `geodist --help` answers at once.
+
+    def __getattr__(name: str) -> object:
+        if name == "__all__" or not name.startswith("_"):
+            public = import_module("geodist.api.public")
+            globals().update({each: getattr(public, each) for each in ["__all__", *public.__all__]})
+        if name not in globals():
+            raise AttributeError(f"module 'geodist' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*__getattr__("__all__"), *globals()})

@@ -33,3 +33,16 @@ def client(loopback):
         Client(cluster, set_as_default=False) as connected,
     ):
         yield connected
+
+
+@pytest.fixture(params=["threads", "in-process cluster", "worker processes"])
+def anywhere(request, tmp_path):
+    """A database on each of the three kinds of worker."""
+    cluster = request.getfixturevalue("client") if request.param == "worker processes" else None
+    with gd.connect(
+        tmp_path / "anywhere.geodist",
+        cluster=cluster,
+        dashboard=request.param == "in-process cluster",
+        threads=None if cluster else 2,
+    ) as database:
+        yield database

@@ -3,6 +3,11 @@
 import geopandas as gpd
 import numpy as np
 import shapely
+from relations import unordered
+
+import geodist as gd
+
+PARTITIONINGS = [gd.CellGrid(0, 0, 3, 3, 4, 5), gd.AdaptiveGrid(7), gd.Hash("id", 3), gd.Random(2), gd.Replicated()]
 
 ODDITIES = [
     None,
@@ -93,3 +98,22 @@ def brute_force(left, right, predicate):
 def pairs(table, left="id", right="id_right"):
     found = table.select(left, right).to_arrow()
     return sorted(zip(found[left].to_pylist(), found[right].to_pylist(), strict=True))
+
+
+def with_lone_rows(matches, how, left_rows, right_rows):
+    """What a join of this kind makes of the matching pairs."""
+    lefts, rights = {i for i, _ in matches}, {j for _, j in matches}
+    if how in ("semi", "anti"):
+        return unordered((i,) for i in range(left_rows) if (i in lefts) == (how == "semi"))
+    lone_left = [(i, None) for i in range(left_rows) if i not in lefts and how in ("left", "outer")]
+    lone_right = [(None, j) for j in range(right_rows) if j not in rights and how in ("right", "outer")]
+    return unordered([*matches, *lone_left, *lone_right])
+
+
+def on_the_globe(seed, count):
+    """Points anywhere, and crowds at the antimeridian and the poles."""
+    rng = np.random.default_rng(seed)
+    x, y = rng.uniform(-180, 180, count), rng.uniform(-90, 90, count)
+    x[::3], y[::3] = np.copysign(180, x[::3]) - x[::3] / 300, y[::3] / 100
+    y[1::3] = np.copysign(90, y[1::3]) - y[1::3] / 200
+    return shapely.points(np.r_[x, 180, -180, 0, 77, 200], np.r_[y, 5, 5, 90, 90, -3])

@@ -1,13 +1,17 @@
 """The same code, embedded and on worker processes."""
 
 import os
+import shutil
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import psutil
 import pyarrow as pa
 import pytest
+import shapely
 from distributed import Client, LocalCluster, get_task_stream
 from geometries import awkward, brute_force, frame, pairs
 from relations import judge, random_table, rows_of, unordered
@@ -55,6 +59,20 @@ def test_slots_stay_resident_on_one_worker_each(client, tmp_path):
     )
     assert len(first) == len(second) == 4
     assert not first & second
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_an_extract_that_only_the_client_sees_and_the_workers_times(client, tmp_path, monkeypatch):
+    (tmp_path / "osm").mkdir()
+    frame(shapely.points(range(40), 0)).to_file(tmp_path / "osm" / "places.shp")
+    shutil.make_archive(tmp_path / "osm", "zip", tmp_path / "osm")
+    monkeypatch.chdir(tmp_path)
+    with gd.connect(cluster=client) as db:
+        for name in ("osm", "osm.zip"):
+            db.load_osm(f"/proc/self/cwd/{name}", partition=gd.AdaptiveGrid(4), replace=True)
+            assert sum(db["places"].slots.map(len, idempotent=True).collect()) == 40
+        steps = "\n".join(db.sql("EXPLAIN ANALYZE SELECT * FROM places").to_pandas()["plan"])
+        assert all(f"Worker {address}: predicted " in steps for address in client.nthreads())
 
 
 def test_keys_shapes_and_slots_on_worker_processes(client):
@@ -134,9 +152,27 @@ def test_a_script_needs_no_main_guard_and_prints_nothing_else(tmp_path):
         ({"cluster": 4}, "takes a Dask Client"),
         ({"memory_limit": "lots"}, "memory_limit"),
         ({"threads": 0}, "threads"),
-        ({"path": "s3://bucket/db"}, "local or mounted"),
+        ({"path": "gs://bucket/db"}, "local or mounted"),
     ],
 )
 def test_bad_options(options, message):
     with pytest.raises(gd.GeodistError, match=message):
         gd.connect(**options)
+
+
+def test_a_long_stage_on_threads_lets_other_queries_in():
+    with gd.connect(threads=1) as db:
+        table = db.create_table("t", pa.table({"id": range(1000)}), partition=gd.RoundRobin(1000))
+        has_begun, is_answered, waits = threading.Event(), threading.Event(), []
+
+        def slowly(_):
+            has_begun.set()
+            waits.append(is_answered.wait(0.03))
+
+        with ThreadPoolExecutor(1) as pool:
+            long = pool.submit(lambda: table.slots.map(slowly).collect())
+            assert has_begun.wait(30)
+            assert table.join(table, "id").count() == 1000
+            is_answered.set()
+            long.result()
+        assert any(waits)

@@ -1,6 +1,7 @@
 """Filters, column choices and results."""
 
 import datetime
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -165,3 +166,67 @@ def test_values_come_back_as_they_went_in(db):
     attributes = table.select("id", "big", "flag", "text", "when").to_pandas().sort_values("id", ignore_index=True)
     pd.testing.assert_frame_equal(attributes, pd.DataFrame(original.drop(columns="geometry")))
     assert table.to_arrow().schema.equals(table.schema, check_metadata=True)
+
+
+@pytest.fixture
+def mixed(db):
+    """The second row has values that no cast survives."""
+    columns = {
+        "id": [1, 2**62],
+        "s": ["1", "x"],
+        "day": [datetime.date(2020, 1, 1), datetime.date(9999, 12, 31)],
+        "fine": pa.array([datetime.datetime(2020, 1, 1)] * 2, pa.timestamp("ns")),
+        "long": pa.array([Decimal(1), Decimal(10**37)], pa.decimal128(38, 0)),
+        "texts": [["1"], ["x"]],
+        "pair": [{"s": "1", "n": 1}, {"s": "x", "n": 2}],
+    }
+    return db.create_table("t", pa.table(columns))
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        *("s = 1", "id = s", "s IN (1, 2)", "s IN ('3', 1)", "s <> -1", "s = true", "s IS NOT DISTINCT FROM 1"),
+        *("lower(s) = 1", "coalesce(s, '') = 1", "s OR id < 0", "NOT NOT s", "s IS TRUE", "pair.s = 1", "texts = [1]"),
+        *("day = fine", "long < 1.25", "id > 0.00000000000000000000000001"),
+    ],
+)
+def test_a_comparison_that_casts_stays_behind_its_guard(db, mixed, condition):
+    assert ids(mixed.filter("id + 0 = 1").filter(condition)) == [1]
+    assert ids(mixed.join(mixed.filter("id = 1").select("id"), "id").filter(condition)) == [1]
+    assert ids(db.sql(f"FROM t WHERE id + 0 = 1 AND ({condition})")) == [1]
+    assert ids(db.sql(f"FROM (FROM t WHERE id + 0 = 1) WHERE {condition}")) == [1]
+
+
+@pytest.mark.parametrize(
+    ("condition", "params"),
+    [
+        *((text, None) for text in ("s = '1'", "s IN ('1', NULL)", "lower(s) = s", "s IS NULL", "s LIKE 'a%'")),
+        *((text, None) for text in ("id < 1.5", "id % 2 = -1", "id = '1'", "long = id", "pair.n = 1", "s IN texts")),
+        *((text, None) for text in ("day = '2020-01-01'", "fine > DATE '2020-01-01'", "year(day) = 1 OR NOT id = 1")),
+        ("day < now() - INTERVAL 1 DAY AND s = 'a' || 'b'", None),
+        ("s = ANY(['1', '2']) AND id < 99999999999999999999::HUGEINT", None),
+        ("s IN ? AND id IN ? AND day > ?", [["1"], [1, 2], datetime.datetime(2020, 1, 1)]),
+    ],
+)
+def test_an_ordinary_comparison_goes_first(mixed, condition, params):
+    steps = mixed.filter("id + 0 = 1").filter(condition, params).explain()
+    assert steps.startswith("Filter id + 0 = 1")
+
+
+def test_arrow_values_are_bound(db, mixed):
+    for values in (pa.array(["1", None]), pa.chunked_array([["1"], ["2"]])):
+        assert ids(mixed.filter(gd.col("s").isin(values))) == ids(mixed.filter("s IN ?", [values])) == [1]
+        assert ids(db.sql("FROM t WHERE s IN ?", [values])) == [1]
+    just_after = pa.scalar(pd.Timestamp("2020-01-01").value + 1, pa.timestamp("ns"))
+    assert mixed.filter(gd.col("fine") < just_after).count() == 2
+
+
+def test_parameters_with_keys_of_mixed_types_are_refused(mixed):
+    with pytest.raises(gd.GeodistError, match="params gives"):
+        mixed.filter("id = $a", {"a": 1, 2: 3})
+
+
+def test_a_negation_that_can_overflow_stays_behind_its_guard(db):
+    table = db.create_table("t", pa.table({"id": [1, 2], "n": [-1, -(2**63)]}))
+    assert ids(table.filter("id + 0 = 1").filter("-n = id")) == [1]

@@ -75,9 +75,13 @@ def test_regions(db, roads, tmp_path):
     projected = gpd.GeoDataFrame(geometry=[triangle.segmentize(0.01)], crs="EPSG:4326").to_crs("EPSG:3857")
     projected.to_file(tmp_path / "region.gpkg")
     projected.to_parquet(tmp_path / "region.parquet")
-    for region in (triangle, projected, tmp_path / "region.gpkg", str(tmp_path / "region.parquet")):
+    stored = db.create_table("region", projected)
+    for region in (triangle, projected, stored, tmp_path / "region.gpkg", str(tmp_path / "region.parquet")):
         table = db.create_table("t", roads, region=region, replace=True)
         assert ordered(table).geometry.tolist() == lines().geometry[expected].tolist()
+    assert table.filter_geometry(stored.to_crs(table.crs)).count() == table.count()
+    with pytest.warns(UserWarning, match="No row lies in the region"):
+        db.create_table("none", roads, region=(-9, -9, -8, -8))
     cut = db.create_table("cut", roads, region=(0.5, 0, 2, 9), cut=True)
     assert ordered(cut).geometry.to_wkt().tolist() == ["LINESTRING (0.5 0.5, 1 1)", "LINESTRING (1 1, 2 2)"]
 
@@ -164,7 +168,6 @@ def test_row_ranges_with_deleted_records(db, roads, monkeypatch):
     ("damage", "message"),
     [
         (lambda shp: shp.unlink(), "does not exist"),
-        (lambda shp: shp.with_suffix(".shx").unlink(), r"\.shx file.*missing"),
         (lambda shp: shp.write_bytes(shp.read_bytes()[:-30]), r"\.shp file.*truncated"),
         (lambda shp: shp.write_bytes(b""), r"\.shp file.*truncated"),
         (lambda shp: shp.write_bytes(b"<html>" * 100), "not that of a shapefile"),
@@ -288,7 +291,8 @@ def test_real_extracts(db, data, extract, layer, file):
     db.load_osm(data / extract, layers=[layer])
 
     def rows(table):
-        return sorted(map(repr, table.to_wkb().astype(object).fillna(None).itertuples(index=False, name=None)))
+        cells = table.to_wkb().astype(object)
+        return sorted(map(repr, cells.where(cells.notna(), None).itertuples(index=False, name=None)))
 
     expected, found = gpd.read_file(data / extract / file, encoding="UTF-8"), db[layer].to_geopandas()
     assert rows(found) == rows(expected.astype(found.dtypes))
@@ -321,3 +325,17 @@ def test_geoparquet_specification_files(db, data):
         assert result.geometry.to_wkt().fillna("").tolist() == expected.fillna("").tolist(), file
     for file in data.glob("conf-geoparquet/*/example.parquet"):
         assert db.create_table("t", file, replace=True).count() == 5
+
+
+def test_plain_columns_as_geometry(db):
+    line = shapely.LineString([(0, 0), (1, 2)])
+    plain = pa.table({"id": [0, 1, 2], "a": [line.wkb, None, line.wkb], "b": [line.wkb_hex, " ", "POINT (5 5)"]})
+    table = db.create_table("t", plain, geometry=["b", "a"], crs=3857, columns=["id"])
+    result = ordered(table)
+    assert (result.active_geometry_name, result["a"].crs, result["b"].crs) == ("b", 3857, 3857)
+    assert (result["a"].tolist(), result["b"].tolist()) == ([line, None, line], [line, None, shapely.Point(5, 5)])
+    with pytest.raises(gd.GeodistError, match="int64, not WKB or WKT"):
+        db.create_table("u", plain, geometry="id")
+    for text in ("Dortmund", "GEOMETRYCOLLECTION (" * 100_000):
+        with pytest.raises(gd.GeodistError, match="not WKT"):
+            db.create_table("u", pa.table({"g": [text]}), geometry="g")

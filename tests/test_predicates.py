@@ -41,6 +41,22 @@ def test_many_small_rows_against_large_shapes(db, monkeypatch):
         assert pairs(b.sjoin(a, predicate=predicate)) == brute_force(large, small, predicate), predicate
 
 
+@pytest.mark.parametrize("origin", [0.0, 5.7e6])
+def test_long_lines_that_run_side_by_side(db, origin):
+    """Their edges meet a few at a time: crossing, sharing vertices, or a few ulps apart."""
+    rng = np.random.default_rng(1)
+    walks = origin + rng.normal(size=(12, 150, 2)).cumsum(axis=1)
+    nudged = walks + rng.integers(-3, 4, walks.shape) * np.spacing(walks)
+    middles = (walks[:, 1:] + walks[:, :-1]) / 2
+    stubs = np.stack([middles, middles + rng.normal(0, 0.01, middles.shape)], axis=2)[:, ::10].reshape(-1, 2, 2)
+    left = shapely.linestrings(walks)
+    others = (nudged[:, 40:43], walks[:, 70:] + 0.001, walks[:, 149:100:-7], walks[:, :20] + 5, stubs)
+    right = np.concatenate([shapely.linestrings(vertices) for vertices in others])
+    a, b = db.create_table("a", frame(left)), db.create_table("b", frame(right))
+    for predicate in ("intersects", "crosses", "touches"):
+        assert pairs(a.sjoin(b, predicate=predicate)) == brute_force(left, right, predicate), predicate
+
+
 def test_kernels_decide_intersects_and_point_in_polygon_alone(db, monkeypatch):
     lattice = shapely.points(np.mgrid[0:9, 0:9].reshape(2, -1).T)
     areas = np.array(
@@ -54,6 +70,16 @@ def test_kernels_decide_intersects_and_point_in_polygon_alone(db, monkeypatch):
     for predicate in PREDICATES:
         assert pairs(points.sjoin(polygons, predicate=predicate)) == brute_force(lattice, areas, predicate)
         assert pairs(polygons.sjoin(points, predicate=predicate)) == brute_force(areas, lattice, predicate)
+
+
+def test_kernels_decide_a_line_that_leaves_an_area_alone(db, monkeypatch):
+    lines = shapely.from_wkt(["LINESTRING (1 1, 2 3, 9 2, 3 1)", "LINESTRING (1 2, 2 2)", "LINESTRING (9 9, 1 3)"])
+    areas = np.array([shapely.box(0, 0, 4, 4) | shapely.box(0, 0, 10, 0.5) | shapely.box(0, 0, 0.5, 10)])
+    a, b = db.create_table("lines", frame(lines)), db.create_table("areas", frame(areas))
+    monkeypatch.setattr(join, "decide", lambda *_: pytest.fail("GEOS was asked"))
+    for predicate, converse in (("within", "contains"), ("crosses", "crosses"), ("touches", "touches")):
+        assert pairs(a.sjoin(b, predicate=predicate)) == brute_force(lines, areas, predicate)
+        assert pairs(b.sjoin(a, predicate=converse)) == brute_force(areas, lines, converse)
 
 
 @pytest.mark.parametrize("scale", [1e-160, 1e-9, 1e12])

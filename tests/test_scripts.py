@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import geopandas as gpd
+import pandas as pd
 import pytest
 import shapely
 
@@ -77,6 +78,23 @@ def test_example_takes_all_of_an_extract_far_from_dortmund(town, tmp_path):
 
     assert counts.items() >= tour_counts(tmp_path).items()
     assert counts["Buildings inside the middle of the extent"] > 0
+
+
+def test_memory_cluster_example():
+    process = run("examples/memory_cluster.py")
+    counts, records = printed_counts(process.stdout), 6 * len(pd.bdate_range("2010-01-01", "2014-12-31"))
+    assert counts["Employees matched in a function on the workers"] == 500
+    assert counts["Records counted after one run"] == counts["Records in one table"] == records
+    assert counts["Records counted after two runs"] == 2 * records
+    assert len(re.findall(r"states: lookup, .* loads 1,", process.stdout)) == 3
+
+
+def test_remote_cursors_example():
+    output = run("examples/remote_cursors.py").stdout
+    counts, days = printed_counts(output), len(pd.bdate_range("2010-01-01", "2014-12-31"))
+    assert counts["Days of one stock, year after year"] == counts["Days of the first stock in the merge"] == days
+    assert "is not sorted by sid" in output
+    assert "timed out" in output
 
 
 def test_queries_run_on_a_region(town):
@@ -170,5 +188,5 @@ def test_benchmark_of_keys_checks_geodist_against_pandas_and_dask(tmp_path):
     assert len(re.findall(r"\| shuffle: .* \| [\d,]+; [\d,]+ \| \S+ \(\S+x\) \| - \| \*\*", output)) == 2
     assert "| look up 100 roads | 100 |" in output
     assert "| scan for 100 roads with IN | 100 |" in output
-    assert "of the time to scan" in output
+    assert "of the time of [scan" in output
     assert "No answers differ." in output

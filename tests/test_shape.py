@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -33,6 +34,7 @@ AGGREGATES = [
     "count_if(f > 0)",
 ]
 WHOLE_AGGREGATES = ["count(DISTINCT t)", "median(v)", "quantile_cont(f, 0.3)", "string_agg(t, '-' ORDER BY id)"]
+WHOLE_AGGREGATES += ["len(approx_top_k(id, 1))"]
 
 
 @pytest.fixture
@@ -74,7 +76,7 @@ def test_distinct_keeps_every_type(db):
 
 def test_aggregates_run_in_parts(table):
     for call in AGGREGATES:
-        assert "Aggregate in parts" in table.agg(a=call).explain(), call
+        assert "Aggregate in parts" in table.agg(a=call, b="min(id)").explain(), call
 
 
 def test_nearly_distinct_keys_move_as_rows(db, monkeypatch):
@@ -270,6 +272,7 @@ def test_refusals(db, table):
     for call, message in [
         (lambda: table.assign(x="sum(v)"), "aggregate"),
         (lambda: table.assign(x="unnest([1, 2])"), "one value from each row"),
+        (lambda: table.assign(x=np.arange(3)), "cannot give each row its own value"),
         (lambda: table.agg(x="v"), "must be a group key"),
         (lambda: table.agg(x="sum(t)"), "sum"),
         (lambda: table.agg(x="sum(max(v))"), "nested"),
@@ -293,3 +296,51 @@ def test_refusals(db, table):
     ]:
         with pytest.raises(gd.GeodistError, match=message):
             call()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_sorts_with_keys_that_differ_only_far_down(db, seed, monkeypatch):
+    monkeypatch.setattr("geodist.plan.ordering._ONE_TASK_BYTES", 0)
+    monkeypatch.setattr("geodist.partitioning.base._SMALLEST_USEFUL_SLOT", 1)
+    rng, rows = np.random.default_rng(seed), 3000
+    choices = {
+        "f": [0.0, -0.0, 1.0, np.nextafter(1, 2), -np.inf, np.inf, np.nan, None, *rng.normal(size=300)],
+        "i": [2**63 - 1, 2**63 - 2, -(2**63), 2**53, 2**53 + 1, 0, None],
+        "t": ["", "a", "a\0", "a\0b", "the same start 1", "the same start 10", "the same", "é", None],
+        "d": [Decimal("1.50"), Decimal("-1.51"), Decimal("9999999999999999.98"), Decimal("9999999999999999.99"), None],
+    }
+    table = pa.table(
+        {name: pa.array(values).take(rng.integers(len(values), size=rows)) for name, values in choices.items()}
+    )
+    table = table.append_column("id", pa.array(rng.permutation(rows)))
+    keys, downs = [*np.roll(list(choices), seed).tolist(), "id"], (rng.random(5) < 0.5).tolist()
+    order = ", ".join(f"{key} {'DESC' * down} NULLS LAST" for key, down in zip(keys, downs, strict=True))
+    expected = judge(f"SELECT id FROM t ORDER BY {order}", t=table)
+    ordered = db.create_table("t", table, partition=gd.Random(3)).sort(keys, downs).select("id")
+    assert rows_of(ordered) == expected
+    assert rows_of(ordered.limit(40)) == expected[:40]
+
+
+@pytest.mark.parametrize("values", [["a", "b"], [1, 2], list(pd.to_datetime(["2024-01-01", "2024-01-02"]))])
+@pytest.mark.parametrize(
+    "container", [list, pa.array, pd.Series, pd.array, pd.Categorical, lambda items: pd.Series(items, dtype=object)]
+)
+def test_isin_ignores_missing_values(db, values, container):
+    table = db.create_table("t", pa.table({"id": [0, 1, 2], "value": [*values, None]}))
+    listed = col("value").isin(container([values[0], None]))
+    assert [rows_of(table.filter(each).select("id")) for each in (listed, ~listed)] == [[(0,)], [(1,)]]
+
+
+def test_isin_takes_nan_for_a_value_only_among_numbers(db):
+    table = db.create_table("t", pa.table({"name": ["a", None], "number": [np.nan, 1.0]}))
+    assert table.filter(col("name").isin(pd.Series(["a", np.nan])[1:])).count() == 0
+    assert table.filter(col("number").isin([np.nan])).count() == 1
+
+
+def test_habits_from_pandas(db, tmp_path):
+    months = pd.PeriodIndex(["2024-01", None], freq="M")
+    table = db.create_table("t", pd.DataFrame({"name": ["nan", "b"], "month": months}))
+    listed = col("name").isin(pd.Series(["nan", None]))
+    assert [rows_of(table.filter(each).drop(columns=["month"])) for each in (listed, ~listed)] == [[("nan",)], [("b",)]]
+    table.sort("name").to_csv(tmp_path / "t.csv")
+    assert (tmp_path / "t.csv").read_text("utf-8-sig").split() == ['"name","month"', '"b",', '"nan","2024-01"']

@@ -177,3 +177,9 @@ def test_real_extracts_equal_geopandas(db, data, extract):
                 expected = sorted([*expected, *zip(missed["osm_id"], missed["osm_id"], strict=True)])
             found = pairs(db[left].sjoin(db[right], predicate=predicate), "osm_id", "osm_id_right")
             assert found == expected, (left, predicate, right)
+
+
+def test_an_empty_hole_is_no_hole(db):
+    shapes = shapely.from_wkt(["POLYGON ((0 0, 1 0, 1 1, 0 0), EMPTY)", "POLYGON ((0 0, 2 0, 2 -2, 0 0))"])
+    table = db.create_table("t", frame(shapes))
+    assert pairs(table.sjoin(table, predicate="touches")) == [(0, 1), (1, 0)]

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import geopandas as gpd
 import pandas as pd
@@ -13,7 +14,10 @@ import shapely
 from geometries import awkward, brute_force, frame, pairs
 
 import geodist as gd
+from geodist.cluster import shelf
+from geodist.cluster.memory import Budget
 from geodist.operators import sinks
+from geodist.storage import scratch_folders
 from geodist.storage.cache import Cache, resident
 
 
@@ -100,16 +104,16 @@ def test_a_failed_load_changes_nothing(db, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "step", ["operators.sinks.spill", "operators.sinks.write_synced", "storage.folder.dump_manifest"]
+    "step", ["cluster.shelf.spill_parts", "storage.local_store.write_synced", "storage.versions.dump_manifest"]
 )
 def test_a_killed_load_changes_nothing(db, step):
     db.create_table("t", frame(awkward(0)))
     before = pairs(db["t"].sjoin(db["t"]))
     code = f"""if True:
         import os, sys, geodist as gd
-        db = gd.connect(sys.argv[1])
+        db = gd.connect(sys.argv[1], memory_limit="100 MB")  # So that rows wait in scratch files.
         gd.{step} = lambda *_: os.kill(os.getpid(), 9)
-        db.create_table("t", db["t"].filter("id < 5"), replace=True)
+        db.create_table("t", db["t"].filter("id < 5"), partition=gd.Random(2), replace=True)
     """
     assert python(code, db.path).returncode == -9
     assert pairs(db["t"].sjoin(db["t"])) == before
@@ -178,12 +182,57 @@ def test_pandas_types_reopen_in_a_new_process(db):
 
 def test_copies_are_written_in_bounded_runs(db, monkeypatch):
     monkeypatch.setattr(sinks, "SPILL_BYTES", 2000)
-    sizes, spill = [], sinks.spill
-    monkeypatch.setattr(sinks, "spill", lambda table, folder: sizes.append(table.nbytes) or spill(table, folder))
+    monkeypatch.setattr(Budget, "shelf_bytes", lambda *_: 0)
+    sizes, spill = [], shelf.spill_parts
+    monkeypatch.setattr(shelf, "spill_parts", lambda table, *rest: sizes.append(table.nbytes) or spill(table, *rest))
     shapes = shapely.buffer(shapely.points(range(4), 5), 9)
     table = db.create_table("t", frame(shapes), partition=gd.CellGrid(0, 0, 1, 1, 10, 30))
     assert max(sizes) < 6000 < sum(sizes) / 10
     assert pairs(table.sjoin(table)) == brute_force(shapes, shapes, "intersects")
+
+
+@pytest.mark.parametrize(
+    "partition",
+    [gd.AdaptiveGrid(5), gd.CellGrid(0, 0, 3, 3, 4, 7), gd.Hash("id", 3), gd.Range("id", 3), gd.Random(3), None],
+    ids=str,
+)
+def test_rows_that_stay_in_memory_give_the_same_files(db, monkeypatch, tmp_path, partition):
+    source = frame(awkward(1, 300)).assign(note="x" * 5000)
+    for number, part in enumerate([source[:100], source[100:]]):
+        part.to_parquet(tmp_path / f"{number}.parquet")
+    spills, spill = [], shelf.spill_parts
+    monkeypatch.setattr(shelf, "spill_parts", lambda *arguments: spills.append(1) or spill(*arguments))
+
+    def files(room):
+        monkeypatch.setattr(Budget, "shelf_bytes", lambda *_: room)
+        spills.clear()
+        db.create_table("t", tmp_path / "*.parquet", partition=partition, replace=True)
+        return [(f.slot, f.copies, f.rows, f.extent, f.part_crc32) for f in db._session.folder.table("t").files]
+
+    in_memory = files(1 << 30)
+    assert not spills
+    for room in (0, 1_200_000):
+        assert files(room) == in_memory
+        assert spills
+
+
+@pytest.mark.parametrize("keep", [gd.Table.to_dask, lambda table: table.slots.map(lambda rows: rows).to_table()])
+def test_a_kept_result_takes_no_room_from_later_shuffles(db, monkeypatch, keep):
+    monkeypatch.setattr(Budget, "shelf_bytes", lambda *_: 1 << 30)
+    table = db.create_table("t", pd.DataFrame({"n": range(20_000)}), partition=gd.Random(3))
+    others = set(shelf._shelves)
+    kept = keep(table.repartition(gd.Hash("n", 2)))
+    assert not any(each._bytes for each in set(shelf._shelves) - others)
+    assert len(kept.columns) == 1
+
+
+def test_another_thread_releases_a_scratch_folder(tmp_path, monkeypatch):
+    locks, make = [], scratch_folders.FileLock
+    monkeypatch.setattr(scratch_folders, "FileLock", lambda *a, **k: locks.append(make(*a, **k)) or locks[-1])
+    with ThreadPoolExecutor(1) as pool:
+        with ExitStack() as job:
+            pool.submit(job.enter_context, scratch_folders.scratch_folder(tmp_path)).result()
+        assert not pool.submit(lambda: any(lock.is_locked for lock in locks)).result()
 
 
 def test_closing_frees_a_temporary_database():

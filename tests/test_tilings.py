@@ -66,3 +66,10 @@ def test_placement_follows_threads_and_moves_few_slots():
     assert Counter(placed) == {address: 10 * threads for address, threads in workers}
     after = place_slots(120, workers[:-1])
     assert sum(old != new for old, new in zip(placed, after, strict=True)) < 40
+
+
+def test_absurd_numbers_of_copies_are_refused(db):
+    grid = gd.CellGrid(0, 0, 1e-3, 1e-3, 10**9, slots=60_000)
+    with pytest.raises(gd.GeodistError, match="more than 100 copies each"):
+        db.create_table("t", frame([shapely.box(0, 0, 1e6, 1e6)] * 1000), partition=grid)
+    assert not db.tables

@@ -1,15 +1,21 @@
 """What the benchmark asks of an engine."""
 
+import itertools
 import os
 import resource
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
+import pyarrow.parquet as pq
+
+from benchmarks import spatialbench
 from benchmarks.layout import Layout
-from benchmarks.workloads import Join, Query
+from benchmarks.workloads import Join, Lookup, Query, Scan
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -37,11 +43,48 @@ class Engine:
         raise Unsupported
 
     def load(self, shapefile: Path) -> Run:
-        """Take in every column of the file."""
+        """Store every column of the file as GeoParquet, in spatial order."""
         raise Unsupported
+
+    def spatialbench(self, numbers: tuple[int, ...], is_resident: bool) -> Run:
+        ask = self.spatialbench_asker(numbers, is_resident)
+        return lambda: tuple(part for number in numbers for part in spatialbench.answer(ask(number)))
+
+    def spatialbench_asker(self, numbers: tuple[int, ...], is_resident: bool) -> Callable[[int], object]:
+        """Gives the function from a query's number to its result as an Arrow table."""
+        raise Unsupported
+
+    def load_spatialbench(self) -> Run:
+        """Take in all its tables. The answer is the number of trips."""
+        raise Unsupported
+
+    def scratch(self, name: str) -> Path:
+        return Path(self.cleanup.enter_context(tempfile.TemporaryDirectory(dir=self.layout.root)), name)
+
+    def some_keys(self, query: Lookup | Scan) -> list[str]:
+        keys = pq.read_table(self.layout.parquet(query.table), columns=[query.key])[query.key]
+        chosen = np.random.default_rng(0).choice(len(keys), min(len(keys), query.count), replace=False)
+        return keys.take(chosen).to_pylist()
+
+    def writing(self, suffix: str, write: Callable[[Path], object]) -> Run:
+        """Each run writes a new file."""
+        stem = self.scratch("out")
+        paths = (stem.with_name(f"out{number}.{suffix}") for number in itertools.count())
+
+        def run() -> int:
+            write(path := next(paths))
+            return int(path.stat().st_size > 0)
+
+        return run
 
     def peak_bytes(self) -> int:
         return process_peak_bytes()
+
+
+def area_of(frame) -> int:
+    import shapely
+
+    return round(shapely.area(frame.geometry.array).sum() * 1e6)
 
 
 def timed(run: Run) -> tuple[Answer, float]:

@@ -10,7 +10,7 @@ from distributed import Client, wait
 
 from benchmarks.engines.base import CORES, Engine, Run, Unsupported, timed
 from benchmarks.engines.local_cluster import start_cluster
-from benchmarks.workloads import Query, Shuffle, ShuffleGroupBy, ShuffleJoin
+from benchmarks.workloads import LookupJoin, Query, Shuffle, ShuffleGroupBy, ShuffleJoin
 
 SHUFFLE_METHODS = ("p2p", "tasks")
 PARTITIONS = 2 * CORES
@@ -53,7 +53,12 @@ def _shuffle_then_group(key: str, method: str, rows: dd.DataFrame) -> dd.Series:
     return shuffled.map_partitions(lambda part: part.groupby(key, sort=False)["value"].sum() ** 2)
 
 
-FORMS = {ShuffleJoin: [_join], ShuffleGroupBy: [_group, _shuffle_then_group]}
+def _broadcast(key: str, method: str, left: dd.DataFrame, right: dd.DataFrame) -> dd.Series:
+    """A side of one partition goes to every worker."""
+    return _join(key, method, left, right.repartition(npartitions=1))
+
+
+FORMS = {LookupJoin: [_join, _broadcast], ShuffleJoin: [_join], ShuffleGroupBy: [_group, _shuffle_then_group]}
 
 
 def _answer(form: Callable[..., dd.Series], method: str, query: Shuffle, frames: list[dd.DataFrame]) -> tuple[int, ...]:

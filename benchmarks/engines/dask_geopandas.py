@@ -24,7 +24,7 @@ class DaskGeoPandas(Engine):
         self.frame = cache(self._read)
 
     def resident(self, query: Query) -> Run:
-        if not isinstance(query, Join):
+        if type(query) is not Join:
             raise Unsupported  # a filter would be geopandas' own, plus the scheduler
         return self.stored(query)
 
@@ -35,7 +35,14 @@ class DaskGeoPandas(Engine):
 
     def load(self, shapefile: Path) -> Run:
         os.environ["PYOGRIO_USE_ARROW"] = "1"  # read_file passes no options on
-        return lambda: len(dask_geopandas.read_file(shapefile, npartitions=PARTITIONS).persist())
+
+        def run() -> int:
+            frame = dask_geopandas.read_file(shapefile, npartitions=PARTITIONS).persist()
+            frame.spatial_shuffle(calculate_partitions=False).to_parquet(path)
+            return len(frame)
+
+        path = self.scratch("sorted")
+        return run
 
     def _read(self, table: str) -> dask_geopandas.GeoDataFrame:
         whole = gpd.read_parquet(self.layout.parquet(table), columns=["geometry"])
@@ -43,3 +50,13 @@ class DaskGeoPandas(Engine):
         bounds = frame.map_partitions(lambda part: part.total_bounds[None], meta=np.empty((0, 4))).compute()
         frame.spatial_partitions = gpd.GeoSeries(shapely.box(*bounds.T), crs=whole.crs)
         return frame
+
+
+class OnProcesses(DaskGeoPandas):
+    """On the cluster that geodist gets."""
+
+    def __init__(self, layout: Layout, cleanup: ExitStack) -> None:
+        from benchmarks.engines.local_cluster import start_cluster  # The peers' environment has no `distributed`.
+
+        super().__init__(layout, cleanup)
+        start_cluster(cleanup)

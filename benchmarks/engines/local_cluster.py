@@ -10,9 +10,9 @@ from benchmarks.engines.base import CORES
 LOOPBACK = "127.0.0.1"
 
 
-def start_cluster(cleanup: ExitStack) -> Client:
+def start_cluster(cleanup: ExitStack, workers: int = CORES) -> Client:
     cluster = LocalCluster(
-        n_workers=CORES,
+        n_workers=workers,
         threads_per_worker=1,
         silence_logs=logging.ERROR,
         host=LOOPBACK,

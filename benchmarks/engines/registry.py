@@ -20,11 +20,15 @@ class EngineSpec:
 ENGINES = {
     "geodist": EngineSpec("geodist:Embedded", ("geodist-db",), is_peer=False),
     "geodist-cluster": EngineSpec("geodist:OnProcesses", ("geodist-db", "distributed"), is_peer=False),
+    "geodist-one": EngineSpec("geodist:OnOneProcess", ("geodist-db", "distributed"), is_peer=False, by_default=False),
     "sedonadb": EngineSpec("sedonadb:SedonaDB", ("sedonadb",)),
     "duckdb": EngineSpec("duckdb:DuckDB", ("duckdb",)),
     "pycanopy": EngineSpec("pycanopy:PyCanopy", ("pycanopy",)),
     "geopandas": EngineSpec("geopandas:GeoPandas", ("geopandas", "shapely"), is_geos=True),
     "geopandas-serial": EngineSpec("geopandas:Serial", ("geopandas", "shapely"), is_geos=True, by_default=False),
     "dask-geopandas": EngineSpec("dask_geopandas:DaskGeoPandas", ("dask-geopandas",), is_geos=True),
+    "dask-geopandas-cluster": EngineSpec(
+        "dask_geopandas:OnProcesses", ("dask-geopandas",), is_geos=True, by_default=False, shares_our_dask=True
+    ),
     "dask-dataframe": EngineSpec("dask_dataframe:DaskDataFrame", ("dask", "pandas"), shares_our_dask=True),
 }

@@ -6,12 +6,12 @@ from sqlglot import exp
 
 from geodist.api.expr import Expr, lit
 from geodist.errors import GeodistError
-from geodist.operators.aggregate_binding import bind_aggregates
-from geodist.operators.aggregates import Grouping
-from geodist.operators.binding import bind, bind_condition
+from geodist.operators.binding import bind
+from geodist.operators.conditions import bind_condition
 from geodist.operators.expressions import Expression
 from geodist.operators.syntax import Params, conjuncts, parse
 from geodist.plan import nodes
+from geodist.plan.from_trees import dumped, grouped
 from geodist.plan.join_nodes import Join
 
 
@@ -32,13 +32,26 @@ def expressions(plan: nodes.Node, given: Mapping[str, object]) -> dict[str, Expr
     return {name: bind(_tree(value), plan.schema) for name, value in given.items()}
 
 
+def computed(plan: nodes.Node, kept: Mapping[str, Expression], given: Mapping[str, object]) -> nodes.Node:
+    part = "#part"
+    while part in plan.schema.names:
+        part += "#"
+    plan, trees = dumped(plan, {name: _tree(value) for name, value in given.items()}, part)
+    return nodes.Project(plan, {**kept, **{name: bind(tree, plan.schema) for name, tree in trees.items()}})
+
+
 def aggregated(plan: nodes.Node, keys: Sequence[str], given: Mapping[str, object]) -> nodes.Node:
-    if clashes := [name for name in given if name in keys]:
-        raise GeodistError(f"The name {clashes[0]!r} is a group key already.")
-    aggregates, outputs = bind_aggregates({name: _tree(value) for name, value in given.items()}, keys, plan.schema)
-    return nodes.Project(nodes.Group(plan, Grouping(tuple(plan.schema[key] for key in keys), aggregates)), outputs)
+    return grouped(plan, keys, {name: _tree(value) for name, value in given.items()})
 
 
 def _tree(value: object, params: Params = None) -> exp.Expr:
     """Text is SQL. Any other value is a constant."""
-    return parse(value, params) if isinstance(value, str) else parse(lit(value).sql, lit(value).params)
+    if isinstance(value, str):
+        return parse(value, params)
+    if getattr(value, "ndim", 0):
+        raise GeodistError(
+            f"A table has no index, so a {type(value).__name__} cannot give each row its own value. "
+            "Store the values with a key and join them, or use gd.lit to put the whole list in every row."
+        )
+    constant = lit(value)
+    return parse(constant.sql, constant.params)

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from math import isnan
 from typing import Any, NoReturn
 
 from geodist.errors import GeodistError
+from geodist.operators.syntax import plain_value
 
 
 def _operator(symbol: str, reflected: bool = False) -> Callable[["Expr", object], "Expr"]:
@@ -71,7 +73,11 @@ class Expr:
     def isin(self, values: Iterable[Any]) -> "Expr":
         if isinstance(values, str | bytes) or not isinstance(values, Iterable):
             raise GeodistError(f"isin takes a list of values, not {values!r}.")
-        listed = list(values)
+        # One null in SQL's list would make `~` of it true for no row.
+        listed = [value for value in values if plain_value(value) is not None]
+        holds_objects = getattr(getattr(values, "dtype", None), "kind", None) == "O"
+        if holds_objects or any(isinstance(value, str) for value in listed):  # Here NaN is pandas' missing value.
+            listed = [value for value in listed if not (isinstance(value, float) and isnan(value))]
         return self._within("{} IN (" + ", ".join(["{}"] * len(listed)) + ")", *listed) if listed else Expr("false")
 
     def between(self, low: Any, high: Any) -> "Expr":
@@ -107,6 +113,7 @@ class Expr:
 
 
 def col(name: str) -> Expr:
+    """A column, by its name."""
     if not isinstance(name, str):
         raise GeodistError(f"col takes a column's name, not {name!r}.")
     return Expr('"' + name.replace('"', '""') + '"')

@@ -2,11 +2,14 @@
 
 from dataclasses import astuple, dataclass
 
+from geodist.api.listings import Listing
 from geodist.partitioning.base import Partitioning
 
 
 @dataclass(frozen=True)
 class LayerReport:
+    """The rows of one layer that a load read, left out and kept."""
+
     read: int
     no_geometry: int
     kept: int
@@ -15,6 +18,8 @@ class LayerReport:
 
 @dataclass(frozen=True, repr=False)
 class LoadReport:
+    """What `load_osm` did, layer by layer. Print it."""
+
     layers: dict[str, LayerReport]
     partitioning: Partitioning
     seconds: float
@@ -23,12 +28,17 @@ class LoadReport:
         return self.layers[layer]
 
     def __repr__(self) -> str:
+        return self._listing().text()
+
+    def _repr_html_(self) -> str:
+        return self._listing().html()
+
+    def _listing(self) -> Listing:
         counts = {name: astuple(layer) for name, layer in self.layers.items()}
         *_, repaired = totals = tuple(map(sum, zip(*counts.values(), strict=True)))
-        rows = [(name, *(f"{n:,}" for n in numbers[:3])) for name, numbers in [*counts.items(), ("total", totals)]]
-        rows.insert(0, ("layer", "read", "no geometry", "kept"))
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
-        if repaired:
-            lines.append(f"{repaired:,} invalid geometries on the region's edge were repaired in order to be cut.")
-        return "\n".join([*lines, f"Stored under {self.partitioning} in {self.seconds:.1f} s."])
+        rows = [(name, *numbers[:3]) for name, numbers in [*counts.items(), ("total", totals)]]
+        notes = [f"{repaired:,} invalid geometries on the region's edge were repaired in order to be cut."] * bool(
+            repaired
+        )
+        notes.append(f"Stored under {self.partitioning} in {self.seconds:.1f} s.")
+        return Listing("", [("layer", "read", "no geometry", "kept"), *rows], notes)

@@ -4,13 +4,15 @@ import functools
 import operator
 import weakref
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from geodist.api.session import Session
-from geodist.cluster.job import Job, Work
+from geodist.cluster.changing import replace_slot
+from geodist.cluster.held_job import HeldJob
+from geodist.cluster.job import Work
 from geodist.cluster.shuffle import Shuffle
-from geodist.cluster.writing import replace_slot
 from geodist.errors import GeodistError
 from geodist.formats.frames import open_frame
 from geodist.formats.source import concatenate
@@ -19,9 +21,9 @@ from geodist.operators.slot_values import CELL, CallFunction, SlotFrame, SpillFr
 from geodist.partitioning.keys import require_comparable
 from geodist.partitioning.tilings import Tiling
 from geodist.plan import nodes
+from geodist.plan.editing import shaped_as
 from geodist.plan.layout import by_slot
-from geodist.plan.lowering import lower
-from geodist.plan.rules import optimize
+from geodist.plan.planning import lay_out
 
 TableT = TypeVar("TableT")
 
@@ -36,6 +38,7 @@ class _Frames:
 class _Mapped:
     function: Callable[..., Any]
     arguments: tuple["_Frames | _Mapped", ...]
+    is_idempotent: bool
 
 
 class SlotArray(Generic[TableT]):
@@ -68,15 +71,21 @@ class SlotArray(Generic[TableT]):
             for work in self._work(job):
                 yield from job.run("slot", [work])
 
-    def map(self, function: Callable[..., Any], *others: "SlotArray[Any]") -> "SlotArray[TableT]":
-        """Call a function on the workers with slot i of this array and of each other one."""
+    def map(
+        self, function: Callable[..., Any], *others: "SlotArray[Any]", idempotent: bool = False
+    ) -> "SlotArray[TableT]":
+        """Call a function on the workers with slot i of this array and of each other one.
+
+        `idempotent` says that a call may safely run on several workers at once.
+        """
         if not callable(function) or not all(isinstance(other, SlotArray) for other in others):
             raise GeodistError("map takes a function and then other slot arrays, as in a.slots.map(fn, b.slots).")
-        recipe = _Mapped(function, (self._recipe, *(other._recipe for other in others)))
+        recipe = _Mapped(function, (self._recipe, *(other._recipe for other in others)), idempotent)
         self._plans(recipe)
         return SlotArray(self._session, recipe, self._as_table)
 
     def collect(self) -> list[Any]:
+        """All values, in slot order."""
         with self._session.job() as job:
             return job.run("slots", self._work(job))
 
@@ -95,6 +104,7 @@ class SlotArray(Generic[TableT]):
                 raise GeodistError("to_table needs a frame from at least one slot, and all gave None.")
             # Empty frames often have made-up types, so they count only if all are empty.
             source = concatenate([source for source in sources if source.chunks] or sources[:1])
+            job.holds.close()
             files = job.cleanup.pop_all()
         keeper = functools.partial(files.close)
         self._session.at_close(weakref.finalize(keeper, files.close))
@@ -114,36 +124,38 @@ class SlotArray(Generic[TableT]):
         scan = self._plan("put")
         if not isinstance(scan, nodes.Scan):
             raise GeodistError("put needs the slots of a stored table, as in db[name].slots, not those of a query.")
-        slot = _slot_number(slot, scan.partitioning.slot_count)
-        with self._session.job(writes=True) as job:
-            rows = nodes.Read(open_frame(frame, job.scratch).shaped_as(scan.schema, f"the table {scan.name!r}"))
-            replace_slot(job, scan, slot, rows)
+        with self._session.job(writes=True) as job, self._session.folder.transaction() as transaction:
+            scan = self._session.scan(scan.name)
+            slot = _slot_number(slot, scan.partitioning.slot_count)
+            replace_slot(job, transaction, scan, slot, shaped_as(nodes.Read(open_frame(frame, job.scratch)), scan))
 
     def _plan(self, purpose: str) -> nodes.Node:
         if not isinstance(self._recipe, _Frames) or self._recipe.with_copies:
             raise GeodistError(f"{purpose} applies to a table's own slots, before map and with_copies.")
         return self._session.newest(self._recipe.plan)
 
-    def _plans(self, recipe: _Frames | _Mapped) -> dict[nodes.Node, nodes.Node]:
+    def _plans(self, recipe: _Frames | _Mapped, held: ExitStack | None = None) -> dict[nodes.Node, nodes.Node]:
         """Each table's plan on the newest version, once their slots are known to correspond."""
         stale = list(dict.fromkeys(frames.plan for frames in _frames(recipe)))
-        first, *others = plans = self._session.newest_of(stale)
+        first, *others = plans = self._session.newest_of(stale, held)
         for other in others:
             _require_match(first, other)
         return dict(zip(stale, plans, strict=True))
 
-    def _work(self, job: Job) -> list[Work[Any]]:
+    def _work(self, job: HeldJob) -> list[Work[Any]]:
         layouts = {
-            stale: (plan.schema, lower(optimize(plan, True), frozenset(plan.schema.names), Shuffle(job)))
-            for stale, plan in self._plans(self._recipe).items()
+            stale: (plan.schema, lay_out(plan, Shuffle(job), ordered=True))
+            for stale, plan in self._plans(self._recipe, job.holds).items()
         }
 
         def work_of(recipe: _Frames | _Mapped) -> list[Work[Any]]:
             if isinstance(recipe, _Mapped):
+                self._session.expect_user_code()
                 return [
                     parts[0]._replace(
                         call=CallFunction(recipe.function, [part.call for part in parts], parts[0].slot),
                         bytes=sum(part.bytes for part in parts),
+                        is_idempotent=recipe.is_idempotent and all(part.is_idempotent for part in parts),
                     )
                     for parts in zip(*map(work_of, recipe.arguments), strict=True)
                 ]
@@ -157,6 +169,7 @@ class SlotArray(Generic[TableT]):
                     slot,
                     layout.slots,
                     sum(piece.bytes for piece in own),
+                    is_idempotent=True,
                 )
                 for slot, own in enumerate(held)
             ]

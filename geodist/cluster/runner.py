@@ -1,91 +1,216 @@
 """What runs a stage's tasks: threads in this process, or a Dask cluster."""
 
+import contextvars
 import threading
-import uuid
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-import dask.local
 import psutil
 from dask.system import CPU_COUNT
-from dask.task_spec import Task
 
+from geodist.cluster.cancelling import cancellable, until_cancelled
+from geodist.cluster.host import EMBEDDED, Scope, Scoped, Site, current_scope, end_session
+from geodist.cluster.memory import Budget
 from geodist.errors import GeodistError, explained
-from geodist.storage.cache import forget
+from geodist.storage.store import Store
 
 T = TypeVar("T")
 
-CACHE_SHARE = 0.5  # Of the memory limit. The rest is for tasks and results.
+MOST_LOSSES = 3  # Work under which so many workers have died is taken to be what kills them.
+
+_TURN_SECONDS = 0.02
 
 
 class Worker(NamedTuple):
     address: str
     threads: int
-    cache_bytes: int
+    memory_limit: int
+    speed: float = 1.0  # Of one thread, against the cluster's usual.
+    is_standby: bool = False
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(self.memory_limit)
+
+    @property
+    def cache_bytes(self) -> int:
+        return self.budget.cache_bytes
+
+
+class Policy(NamedTuple):
+    """What a session spends on being ready for a failure."""
+
+    replicas: int = 1
+    standby: int = 0
+    redundancy: int = 1
+
+
+Holders = Sequence[Sequence[str]]  # For each slot, the workers that keep it resident. Its tasks go to the first.
+
+
+class WorkerLost(GeodistError):
+    """The worker that a call was bound to has left the cluster, or is frozen."""
 
 
 class Runner(ABC):
-    tasks_per_thread: int
-    is_embedded = True
+    shares_memory = False  # Whether tasks run as they are, in this process, so that one costs next to nothing.
+    site: Site
+    policy = Policy()
+    labels_tasks = False  # Whether anyone can see a task's name.
 
     @abstractmethod
     def workers(self) -> tuple[Worker, ...]: ...
 
     @abstractmethod
-    def run(self, name: str, calls: Sequence[Callable[[], T]], addresses: Sequence[str] | None = None) -> list[T]:
-        """The results in order. Each call runs on the worker at its address, if that worker lives."""
+    def unresponsive(self) -> dict[str, str]:
+        """The workers that were "silent" or "frozen" at the last look. `workers` leaves out the frozen."""
 
     @abstractmethod
-    def close(self, forgotten: Path | None) -> None:
-        """Release what this runner started, and free the resident columns of a folder that is going away."""
+    def weigh_slots(self, costs: Mapping[int, Sequence[int]]) -> None:
+        """Take note of each stored slot's cost, for each number of slots that tables have."""
 
+    @abstractmethod
+    def holders(self, slots: int) -> Holders: ...
 
-def make_tasks(name: str, calls: Sequence[Callable[[], Any]]) -> dict[Any, Task]:
-    # Dask merges tasks with equal keys, and no result may be remembered from another query.
-    group = f"{name}-{uuid.uuid4().hex}"
-    return {(group, i): Task((group, i), call) for i, call in enumerate(calls)}
+    @abstractmethod
+    def run(
+        self,
+        name: str,
+        calls: Sequence[Callable[[], T]],
+        addresses: Sequence[str | Sequence[str]] | None = None,
+        is_repeatable: bool = False,
+        on_done: Callable[[int], None] = lambda _: None,
+    ) -> list[T]:
+        """The results in order. Each call runs on the first of its addresses that is healthy, or else anywhere.
+
+        Any call runs again if its worker is lost. A repeatable one may also run on several workers at once.
+        """
+
+    @abstractmethod
+    def start(self, name: str, call: Callable[[], T], address: str) -> Future[T]:
+        """Begin a call on that worker and no other. The future raises WorkerLost if the worker leaves."""
+
+    @abstractmethod
+    def on_each(self, call: Callable[[Scope], T], is_patient: bool = True) -> dict[str, T]:
+        """Call on every worker that is not lost, at once, even while all of its threads are busy.
+
+        Unless `is_patient`, a silent worker gets the call too, but its answer is not waited for.
+        """
+
+    @abstractmethod
+    def tell_each(self, call: Callable[[Scope], object]) -> None:
+        """Like `on_each`, but waits for no worker."""
+
+    @abstractmethod
+    def measure_speeds(self, probe: Callable[[], object] | None) -> dict[str, float]:
+        """Time the probe on each worker, and from now on share out work accordingly."""
+
+    @abstractmethod
+    def serve_late_workers(self) -> None:
+        """From now on, a worker that joins loads the lookup tables."""
+
+    @abstractmethod
+    def close(self, is_final: bool) -> None:
+        """Release what this runner started. With `is_final`, the workers also forget the database."""
+
+    def new_span(self, name: str) -> contextvars.Context | None:
+        """With a dashboard, a context whose tasks belong to the span of the queries with this name."""
+        return None
+
+    def log_query(self, stages: Sequence[str], seconds: float, has_failed: bool) -> None:  # noqa: B027
+        """Show a query that had a span on the dashboard."""
+
+    def refuse_nested(self) -> None:
+        """A task that waits for other tasks may leave no thread to run them."""
+        if (scope := current_scope.get()) and scope.site == self.site:
+            raise GeodistError("A function on a worker cannot run a query. Pass a table's slots to map, or its rows.")
 
 
 class ThreadRunner(Runner):
-    """Dask's local scheduler. It opens no socket, and spares each stage the round trip to a cluster's scheduler."""
+    """It opens no socket, and spares each stage the round trip to a cluster's scheduler."""
 
-    tasks_per_thread = 4
+    shares_memory = True
 
-    def __init__(self, memory_limit: int | None, threads: int | None) -> None:
-        self.memory_limit = memory_limit or _memory()
+    def __init__(self, database: Store, memory_limit: int | None, threads: int | None) -> None:
+        self.site = Site(database, memory_limit or _memory(), is_embedded=True)
         self.threads = threads or CPU_COUNT
-        self._thread_name = f"geodist-{id(self)}"
-        self._pool = ThreadPoolExecutor(self.threads, self._thread_name)
+        self._host = self.site.host()
+        self._pool = ThreadPoolExecutor(self.threads, "geodist")
 
     def workers(self) -> tuple[Worker, ...]:
-        return (Worker("embedded", self.threads, int(self.memory_limit * CACHE_SHARE)),)
+        return (Worker(EMBEDDED, self.threads, self.site.limit(None)),)
 
-    def run(self, name: str, calls: Sequence[Callable[[], T]], addresses: Sequence[str] | None = None) -> list[T]:
-        if threading.current_thread().name.startswith(self._thread_name):
-            raise GeodistError("A function on a worker cannot run a query. Pass a table's slots to map, or its rows.")
-        started: list[Future[Any]] = []
+    def unresponsive(self) -> dict[str, str]:
+        return {}
 
-        def submit(*call: Any) -> Future[Any]:
-            with explained("The database was closed during the job", RuntimeError):
-                started.append(self._pool.submit(*call))
-            return started[-1]
+    def weigh_slots(self, costs: Mapping[int, Sequence[int]]) -> None:
+        """The one worker has them all."""
 
-        graph = make_tasks(name, calls)
+    def holders(self, slots: int) -> Holders:
+        return [(EMBEDDED,)] * slots
+
+    def run(
+        self,
+        name: str,
+        calls: Sequence[Callable[[], T]],
+        addresses: Sequence[str | Sequence[str]] | None = None,
+        is_repeatable: bool = False,
+        on_done: Callable[[int], None] = lambda _: None,
+    ) -> list[T]:
+        results: list[Any] = [None] * len(calls)
+        numbers, ended = iter(range(len(calls))), threading.Event()
+
+        def take_turn() -> bool:
+            """Whether calls may be left. Between turns, the thread is free for other queries."""
+            until = time.monotonic() + _TURN_SECONDS
+            for number in until_cancelled(numbers):
+                results[number] = calls[number]()
+                on_done(number)
+                if time.monotonic() > until:
+                    return True
+            return False
+
+        turns: set[Future[bool]] = set()
+        # One more than there are threads, so that none of them waits for this one to wake.
+        wanted = min(len(calls), self.threads + 1)
         try:
-            # Told of more threads than there are, Dask keeps a task queued, so no thread waits for it to wake.
-            return list(dask.local.get_async(submit, 2 * self.threads, graph, list(graph), chunksize=1, callbacks=()))
+            while wanted or turns:
+                for _ in range(wanted):
+                    turns.add(self.start(name, partial(cancellable, ended.is_set, take_turn), EMBEDDED))
+                done, turns = wait(turns, return_when=FIRST_COMPLETED)
+                wanted = sum(turn.result() for turn in done)
+            return results
         finally:
             # After an error or Ctrl-C, no task may still be writing when the caller cleans up.
-            wait([future for future in started if not future.cancel()])
+            ended.set()
+            wait([turn for turn in turns if not turn.cancel()])
 
-    def close(self, forgotten: Path | None) -> None:
+    def start(self, name: str, call: Callable[[], T], address: str) -> Future[T]:
+        self.refuse_nested()
+        with explained("The database was closed during the job", RuntimeError):
+            return self._pool.submit(call)
+
+    def on_each(self, call: Callable[[Scope], T], is_patient: bool = True) -> dict[str, T]:
+        return {EMBEDDED: Scoped(self.site, None, call)()}
+
+    def tell_each(self, call: Callable[[Scope], object]) -> None:
+        self.on_each(call)
+
+    def measure_speeds(self, probe: Callable[[], object] | None) -> dict[str, float]:
+        return {EMBEDDED: 1.0}
+
+    def serve_late_workers(self) -> None:
+        """None can join."""
+
+    def close(self, is_final: bool) -> None:
         self._pool.shutdown()
-        if forgotten is not None:
-            forget(f"{forgotten}/")
+        self.on_each(partial(end_session, True))  # This worker stops with its session.
 
 
 def _memory() -> int:

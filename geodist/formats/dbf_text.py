@@ -4,6 +4,7 @@ import codecs
 import encodings.aliases
 import re
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import pyarrow as pa
@@ -54,6 +55,7 @@ class DbfText:
         return pc.if_else(pc.equal(pc.binary_length(raw), width), trimmed, raw).cast(pa.string())
 
 
+@cache
 def _codec(name: str) -> str:
     """Code page files spell names freely: `Big-5`, `koi8r`, `ANSI 1251`, `88591`."""
 

@@ -1,8 +1,8 @@
 """Geometry columns in Arrow data from outside."""
 
 import json
+from functools import lru_cache
 
-import geopandas
 import pyarrow as pa
 
 from geodist.geometry.crs import Crs, parse_crs
@@ -23,8 +23,18 @@ def geometry_columns(fields: pa.Schema) -> dict[str, tuple[str, Crs]]:
             name = metadata.get(b"ARROW:extension:name", b"").decode()
             details = metadata.get(b"ARROW:extension:metadata")
         if name.startswith(_PREFIX):
-            found[field.name] = name.removeprefix(_PREFIX), parse_crs(json.loads(details or "{}").get("crs"))
+            found[field.name] = name.removeprefix(_PREFIX), stated_crs(json.loads(details or "{}").get("crs"))
     return found
+
+
+def stated_crs(crs: object) -> Crs:
+    """From JSON metadata. PROJ takes 15 ms over a description, which each file of a data set repeats."""
+    return _parsed_crs(json.dumps(crs))
+
+
+@lru_cache(maxsize=64)
+def _parsed_crs(text: str) -> Crs:
+    return parse_crs(json.loads(text))
 
 
 def to_wkb(table: pa.Table, encodings: dict[str, str]) -> pa.Table:
@@ -34,6 +44,8 @@ def to_wkb(table: pa.Table, encodings: dict[str, str]) -> pa.Table:
         if isinstance(values.type, pa.ExtensionType):
             values = pa.chunked_array([chunk.storage for chunk in values.chunks], values.type.storage_type)
         if encodings[name] != "wkb":
+            import geopandas
+
             field = pa.field(name, values.type, metadata={"ARROW:extension:name": _PREFIX + encodings[name]})
             frame = geopandas.GeoDataFrame.from_arrow(pa.table([values], pa.schema([field])))
             values = from_objects(frame.geometry.to_numpy())

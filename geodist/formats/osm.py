@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from geodist.errors import GeodistError, explained, unknown
-from geodist.formats.bundle import RunAll, list_shapefiles, unpack
+from geodist.formats import osm_pbf
+from geodist.formats.bundle import list_datasets, unpack
+from geodist.formats.options import Reading
 from geodist.formats.shapefile import open_shapefile, sidecar
 from geodist.formats.source import Source, concatenate
 
@@ -21,11 +23,14 @@ def find_layers(extract: Path, wanted: Sequence[str] | None) -> Layers:
     with explained(f"Cannot read {extract}", OSError):
         if not extract.exists():
             raise GeodistError(f"{extract} does not exist.")
-    if extract.is_file() and extract.suffix.lower() != ".zip":
-        raise GeodistError(f"{extract} is not a zip or a folder of shapefiles.")
     layers: Layers = defaultdict(list)
-    for file in list_shapefiles(extract):
-        layers[_layer_and_part(file)[0]].append(file)
+    if _is_raw(extract):
+        layers.update({name: [] for name in osm_pbf.TABLES})
+    elif extract.is_file() and extract.suffix.lower() != ".zip":
+        raise GeodistError(f"{extract} is not an .osm.pbf file, a zip or a folder of shapefiles.")
+    else:
+        for file in list_datasets(extract, [".shp"]):
+            layers[_layer_and_part(file)[0]].append(file)
     if not layers:
         raise GeodistError(f"{extract} holds no shapefile.")
     names = sorted(layers) if wanted is None else [_ONLY_AREAS.get(name, name) for name in wanted]
@@ -42,16 +47,20 @@ def find_layers(extract: Path, wanted: Sequence[str] | None) -> Layers:
     return {name: layers[name] for name in names}
 
 
-def open_layers(
-    extract: Path, layers: Layers, encoding: str | None, scratch: Path, run_all: RunAll, threads: int
-) -> dict[str, Source]:
+def open_layers(extract: Path, origin: str, layers: Layers, reading: Reading) -> dict[str, Source]:
+    if _is_raw(extract):
+        return osm_pbf.open_pbf(extract, origin, list(layers), reading)
     files = [file for parts in layers.values() for file in parts]
     sources = {}
-    for file, path in zip(files, unpack(extract, files, scratch, run_all), strict=True):
+    for file, path in zip(files, unpack(extract, files, reading), strict=True):
         if sidecar(path, ".dbf") is None:
-            raise GeodistError(f"The .dbf file of {extract / file} is missing.")
-        sources[file] = open_shapefile(path, str(extract / file), encoding, threads)
+            raise GeodistError(f"The .dbf file of {origin}/{file} is missing.")
+        sources[file] = open_shapefile(path, f"{origin}/{file}", reading)
     return {name: concatenate([sources[file] for file in parts]) for name, parts in layers.items()}
+
+
+def _is_raw(extract: Path) -> bool:
+    return extract.is_file() and extract.suffix.lower() in (".pbf", ".osm")
 
 
 def _layer_and_part(file: PurePosixPath) -> tuple[str, str | None]:

@@ -1,38 +1,52 @@
 """Picks the reader for a path or glob."""
 
 import os
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from geodist.errors import GeodistError, explained, unknown
-from geodist.formats.bundle import RunAll, list_shapefiles, unpack
+from geodist.formats import delimited, gdal_layers, spreadsheet
+from geodist.formats.bundle import gunzipped, list_datasets, unpack
 from geodist.formats.geoparquet import open_geoparquet
+from geodist.formats.options import TEXT_OPTIONS, Reading
 from geodist.formats.shapefile import open_shapefile
-from geodist.formats.source import Source, concatenate
+from geodist.formats.source import Source, choose_layer
+from geodist.formats.writers.targets import PARQUET_SUFFIXES
 
-PARQUET_SUFFIXES = (".parquet", ".geoparquet", ".parq", ".pq")
+_OTHER_SUFFIXES = (*gdal_layers.SUFFIXES, *PARQUET_SUFFIXES, *spreadsheet.SUFFIXES, *delimited.SUFFIXES, ".dbf")
 
 
-def open_path(
-    pattern: Path, layer: str | None, encoding: str | None, scratch: Path, run_all: RunAll, threads: int
-) -> Source:
-    def open_one(path: Path) -> list[Source]:
-        suffix = path.suffix.lower()
-        if path.is_dir() and layer is None and (parts := _parquet_files(path)):
-            return [open_geoparquet(part, threads) for part in parts]
-        if path.is_dir() or suffix == ".zip":
-            name = _choose_layer(path, layer)
-            [unpacked] = unpack(path, [name], scratch, run_all)
-            return [open_shapefile(unpacked, str(path / name), encoding, threads)]
-        if layer not in (None, path.stem):
-            raise unknown("layer", layer, [path.stem])
-        if suffix == ".shp":
-            return [open_shapefile(path, str(path), encoding, threads)]
-        if suffix in PARQUET_SUFFIXES:
-            return [open_geoparquet(path, threads)]
-        raise GeodistError(f"Cannot read {path}: geodist reads shapefiles, zipped or not, and (Geo)Parquet.")
-
+def find_sources(pattern: Path, layer: str | None) -> dict[Path, int]:
+    """The files and folders of shapefiles that match, each with its size. A folder of Parquet counts as its files."""
     with explained(f"Cannot read {pattern}", OSError):
-        return concatenate([source for path in _matches(pattern) for source in open_one(path)])
+        matches = [(path, path.is_dir() and layer is None and _parquet_files(path)) for path in _matches(pattern)]
+        return {path: _size(path) for match, parts in matches for path in parts or [match]}
+
+
+def open_source(path: Path, origin: str, reading: Reading) -> Source:
+    """`origin` names the file in messages."""
+    suffix, options = path.suffix.lower(), reading.options
+    with explained(f"Cannot read {origin}", OSError):
+        if suffix == ".zip" or (path.is_dir() and suffix != ".gdb"):
+            name, layer = _choose_dataset(path, origin, options.layer)
+            [unpacked] = unpack(path, [name], reading)
+            return open_source(unpacked, f"{origin}/{name}", replace(reading, options=replace(options, layer=layer)))
+        if suffix == ".gz":
+            return open_source(gunzipped(path, origin, reading.disk), origin, reading)
+        if suffix in spreadsheet.SUFFIXES:
+            return spreadsheet.open_sheet(path, origin, reading)
+        if suffix in (*delimited.SUFFIXES, *PARQUET_SUFFIXES, ".shp", ".dbf"):
+            choose_layer(origin, [path.stem], options.layer)
+        if suffix in delimited.SUFFIXES:
+            return delimited.open_delimited(path, origin, reading)
+        options.refuse(origin, *TEXT_OPTIONS)
+        if suffix in (".shp", ".dbf"):
+            return open_shapefile(path, origin, reading)
+        if suffix in PARQUET_SUFFIXES:
+            return open_geoparquet(path, origin, reading)
+        if suffix in (".pbf", ".osm"):
+            raise GeodistError(f"{origin} holds many layers of OpenStreetMap. Load it with load_osm.")
+        return gdal_layers.open_layer(path, origin, reading)
 
 
 def absolute(path: str | os.PathLike[str]) -> Path:
@@ -45,10 +59,15 @@ def _matches(pattern: Path) -> list[Path]:
     if pattern.exists():
         return [pattern]
     base = next(parent for parent in pattern.parents if parent.exists())
-    matches = sorted(base.glob(str(pattern.relative_to(base))))
-    if not matches:
-        raise GeodistError(f"{pattern} does not exist.")
-    return _without_hive_keys(base, matches)
+    found = base.glob(str(pattern.relative_to(base)))
+    # As in a shell, and without the lock files that Excel leaves beside a workbook.
+    shown = [path for path in found if pattern.name.startswith(".") or not path.name.startswith((".", "~$"))]
+    return _without_hive_keys(base, sorted(shown))
+
+
+def _size(path: Path) -> int:
+    files = [path / name for name in datasets(path)] if path.is_dir() else [path]
+    return sum(file.stat().st_size for file in files)
 
 
 def _parquet_files(folder: Path) -> list[Path]:
@@ -72,14 +91,28 @@ def _without_hive_keys(base: Path, files: list[Path]) -> list[Path]:
     return files
 
 
-def _choose_layer(bundle: Path, layer: str | None) -> PurePosixPath:
-    files = list_shapefiles(bundle)
+def datasets(bundle: Path) -> list[PurePosixPath]:
+    """Notes and tables that come with spatial files are not what the user is after."""
+    for suffixes in ([".shp"], [*gdal_layers.SUFFIXES, *PARQUET_SUFFIXES], set(_OTHER_SUFFIXES) - {".txt"}, [".txt"]):
+        if files := list_datasets(bundle, suffixes):
+            return files
+    return []
+
+
+def _choose_dataset(bundle: Path, origin: str, layer: str | None) -> tuple[PurePosixPath, str | None]:
+    """A file, and the layer that is left to choose within it."""
+    files = datasets(bundle)
     if not files:
-        raise GeodistError(f"{bundle} holds no shapefile and no Parquet file.")
-    chosen = [file for file in files if layer in (None, file.stem, str(file.with_suffix("")))]
-    if not chosen:
+        raise GeodistError(f"{origin} holds no file in a format that geodist reads.")
+    for candidates in (files, list_datasets(bundle, _OTHER_SUFFIXES)):
+        chosen = [file for file in candidates if layer in (None, file.stem, str(file), str(file.with_suffix("")))]
+        if len(chosen) > 1:
+            stems = [str(file.with_suffix("")) for file in chosen]
+            choose_layer(origin, stems if len(set(stems)) == len(stems) else list(map(str, chosen)), None)
+        if chosen and (len(files) > 1 or chosen != files or chosen[0].suffix.lower() not in (".gpkg", ".gdb")):
+            return chosen[0], None
+        if chosen:
+            break
+    if len(files) > 1:
         raise unknown("layer", layer, [file.stem for file in files])
-    if len(chosen) > 1:
-        names = ", ".join(str(file.with_suffix("")) for file in chosen)
-        raise GeodistError(f"{bundle} holds several layers. Choose one with layer=: {names}.")
-    return chosen[0]
+    return files[0], layer

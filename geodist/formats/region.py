@@ -1,22 +1,34 @@
 """The ways in which a user names a place: a box, a geometry, a frame or a file."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TypeVar
 
 import geopandas
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyogrio.errors
 import shapely
 
 from geodist.errors import GeodistError, explained
+from geodist.formats.bundle import gunzipped, unpack
+from geodist.formats.downloads import download, is_url, shown
 from geodist.formats.gdal import gdal_path
-from geodist.formats.paths import PARQUET_SUFFIXES, absolute
+from geodist.formats.options import Reading
+from geodist.formats.paths import absolute, datasets, find_sources
+from geodist.formats.shapefile import indexed
+from geodist.formats.writers.targets import PARQUET_SUFFIXES
 from geodist.geometry.crs import Crs, parse_crs, require_same_crs, same_crs
 from geodist.geometry.cut import repaired
 from geodist.geometry.extents import parse_box
 from geodist.geometry.reprojection import reproject_region
 from geodist.geometry.wkb import from_objects, standardized
+
+T = TypeVar("T")
 
 _READ_ERRORS = (
     pyogrio.errors.DataSourceError,
@@ -63,16 +75,31 @@ def parse_region(value: object) -> Region:
 
 
 def _read(name: str | os.PathLike[str]) -> geopandas.GeoDataFrame:
-    with explained(f"Cannot read the region file {str(name)[:200]}", *_READ_ERRORS):
-        path = absolute(name)
-        if not path.exists():
+    problem = f"Cannot read the region file {shown(str(name)) if is_url(name) else str(name)[:200]}"
+    with TemporaryDirectory(prefix="geodist-") as folder, explained(problem, *_READ_ERRORS):
+        path = download(str(name), Path(folder)) if is_url(name) else absolute(name)
+        if not (files := find_sources(path, None)):
             raise GeodistError(f"The region file {path} does not exist.")
-        if path.suffix.lower() in PARQUET_SUFFIXES:
-            return geopandas.read_parquet(path)
-        with gdal_path(path) as readable:
-            if len(layers := pyogrio.list_layers(readable)[:, 0]) != 1:
-                raise GeodistError(f"The region file {path} has the layers {', '.join(layers)}. Pass one as a frame.")
-            frame = geopandas.read_file(readable, columns=[], on_invalid="fix")
-    if not isinstance(frame, geopandas.GeoDataFrame):
-        raise GeodistError(f"The region file {path} has no geometry.")
-    return frame
+        return pd.concat([_shapes_in(file, Reading.in_folder(Path(folder))) for file in files])
+
+
+def _shapes_in(path: Path, reading: Reading) -> geopandas.GeoDataFrame:
+    """Unlike a load, it decodes no attributes, and takes curves for the lines that GDAL makes of them."""
+    suffix, origin = path.suffix.lower(), f"The region file {path.name}"
+    if suffix == ".zip" or (path.is_dir() and suffix != ".gdb"):
+        return _shapes_in(unpack(path, [_only(origin, datasets(path))], reading)[0], reading)
+    if suffix == ".gz":
+        return _shapes_in(gunzipped(path, path.name, reading.disk), reading)
+    if suffix in PARQUET_SUFFIXES:
+        return geopandas.read_parquet(path)
+    with gdal_path(indexed(path, path.name, reading.disk) if suffix == ".shp" else path) as readable:
+        layer = _only(origin, [name for name, kind in pyogrio.list_layers(readable) if kind is not None])
+        return geopandas.read_file(readable, layer=layer, columns=[], on_invalid="fix")
+
+
+def _only(origin: str, layers: Sequence[T]) -> T:
+    if not layers:
+        raise GeodistError(f"{origin} has no geometry.")
+    if len(layers) > 1:
+        raise GeodistError(f"{origin} has the layers {', '.join(map(str, layers))}. Pass one as a table or frame.")
+    return layers[0]

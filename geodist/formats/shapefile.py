@@ -2,11 +2,9 @@
 
 import struct
 import sys
-import threading
-import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from itertools import islice
 from math import ceil
 from pathlib import Path
@@ -15,28 +13,25 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyogrio.errors
-import pyogrio.raw
 
 from geodist.errors import GeodistError, explained
+from geodist.formats.bundle import new_folder
 from geodist.formats.dbf_text import DbfText
-from geodist.formats.gdal import gdal_path
-from geodist.formats.source import CHUNK_BYTES, Place, Source, attribute, geometry
+from geodist.formats.gdal import GEOMETRY, open_stream
+from geodist.formats.options import Reading
+from geodist.formats.shapefile_records import HEADER_BYTES, copy_attributes, copy_shapes, records_near, write_index
+from geodist.formats.source import CHUNK_BYTES, Narrowed, Place, Source, attribute, geometry, unique_names
 from geodist.geometry.crs import parse_crs
 from geodist.geometry.schema import Schema
 from geodist.geometry.wkb import WKB, survey
-from geodist.kernels.jit import Longs
+from geodist.kernels.jit import Box, Longs
 
-SUFFIXES = (".shp", ".shx", ".dbf", ".prj", ".cpg")
-GEOMETRY = "geometry"
-
-_HEADER_BYTES = 100
+_SUFFIXES = (".shp", ".shx", ".dbf", ".prj", ".cpg")
 _FILE_CODE = 9994
 _SMALLEST_CHUNK_ROWS = 16_384
 _BATCH_ROWS = 4096  # GDAL holds an object for each row of a batch.
-_GDAL_ERRORS = (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, OSError, pa.ArrowException)
 _NO_MEASURE, _NAN = struct.pack("<d", -sys.float_info.max), struct.pack("<d", np.nan)
-_warnings_lock = threading.Lock()
+_WORTH_COPYING = 0.5  # The share of the rows in a chunk.
 
 
 @dataclass(frozen=True)
@@ -47,22 +42,15 @@ class Shapefile:
     gdal_names: dict[str, str]  # For each attribute column, in order.
     has_measures: bool
 
+    @property
+    def has_shapes(self) -> bool:
+        return self.path.suffix.lower() == ".shp"
+
     @contextmanager
     def open(self, measures: str, **options: Any) -> Iterator[tuple[dict[str, Any], pa.RecordBatchReader]]:
-        with explained(f"{self.origin} is corrupt or unreadable", *_GDAL_ERRORS), ExitStack() as stack:
-            with self.decoding(), _warnings_lock, warnings.catch_warnings():
-                # pyogrio says that it drops M values, but they survive in an Arrow stream.
-                warnings.filterwarnings("ignore", r"Measured \(M\) geometry")
-                opened = pyogrio.raw.open_arrow(
-                    stack.enter_context(gdal_path(self.path)),
-                    encoding=self.text.gdal_encoding,
-                    use_pyarrow=True,
-                    return_fids=True,
-                    ADJUST_GEOM_TYPE=measures,
-                    **options,
-                )
-                metadata, reader = stack.enter_context(opened)
-            yield metadata, reader
+        options |= {"encoding": self.text.gdal_encoding, "return_fids": True, "ADJUST_GEOM_TYPE": measures}
+        with self.decoding(), open_stream(self.path, self.origin, **options) as opened:
+            yield opened
 
     @contextmanager
     def decoding(self) -> Iterator[None]:
@@ -98,65 +86,115 @@ class ShapefileChunk:
         # The batch runs into the next chunk, the more so as GDAL passes over deleted records.
         records = batch.column(0).to_numpy()
         batch = batch.slice(0, np.searchsorted(records, place.first_row + place.rows))
-        shapes = batch.columns[-1]
-        if shapes.null_count:
-            _check_null_shapes(file, records[: len(batch)][shapes.is_null().to_numpy(zero_copy_only=False)])
-        columns = {GEOMETRY: pc.replace_substring(shapes, _NO_MEASURE, _NAN) if file.has_measures else shapes}
+        columns = {}
+        if file.has_shapes:
+            shapes = batch.columns[-1]
+            if shapes.null_count:
+                _check_null_shapes(file, records[: len(batch)][shapes.is_null().to_numpy(zero_copy_only=False)])
+            columns[GEOMETRY] = pc.replace_substring(shapes, _NO_MEASURE, _NAN) if file.has_measures else shapes
         with file.decoding():
-            for name, field, values in zip(wanted, list(batch.schema)[1:-1], batch.columns[1:-1], strict=True):
+            for name, field, values in zip(wanted, list(batch.schema)[1:], batch.columns[1:], strict=False):
                 width = int((field.metadata or {}).get(b"GDAL:OGR:width", 0))
                 is_text = pa.types.is_string(field.type)
                 columns[name] = file.text.values(values, width) if is_text else values
         yield pa.table(columns)
 
+    def near(self, box: Box, scratch: Path) -> Narrowed:
+        """The few records near the box become a shapefile of their own, so that GDAL parses no others."""
+        file, place = self.file, self.place
+        rows = range(place.first_row, place.first_row + place.rows)
+        with explained(f"Cannot read {file.origin}", OSError):
+            found = records_near(file.path, sidecar(file.path, ".shx") or file.path, rows, box)
+            if found is None or found[0].mean() > _WORTH_COPYING:
+                return Narrowed((self,), 0)
+            kept, starts, stops = found
+            path, count, deleted = new_folder(scratch) / "near.shp", int(kept.sum()), 0
+            if attributes := sidecar(file.path, ".dbf"):
+                deleted = copy_attributes(attributes, rows, kept, path.with_suffix(".dbf"))
+            if not count:
+                return Narrowed((), len(rows) - deleted)
+            copy_shapes(file.path, starts[kept], stops[kept], path)
+        origin = f"{file.origin}, counting from row {rows.start} those near the region"
+        chunk = ShapefileChunk(
+            replace(file, path=path, origin=origin), Place(origin, 0, count, place.bytes * count // place.rows)
+        )
+        return Narrowed((chunk,), len(rows) - count - deleted)
 
-def open_shapefile(path: Path, origin: str, encoding: str | None, threads: int) -> Source:
+
+def open_shapefile(path: Path, origin: str, reading: Reading) -> Source:
+    """A .dbf file with no .shp file beside it is a table without geometry."""
     with explained(f"Cannot read {origin}", OSError):
+        path, threads = indexed(sidecar(path, ".shp") or path, origin, reading.disk), reading.threads
         rows, size = _check_sizes(path, origin)
-        file = Shapefile(path, origin, DbfText.of(encoding, sidecar(path, ".cpg"), origin), {}, has_measures=False)
+        text = DbfText.of(reading.options.encoding, sidecar(path, ".cpg"), origin)
+    file = Shapefile(path, origin, text, {}, has_measures=False)
     # By default GDAL keeps M values only if the first shape has them. Looking at all shapes is done once, here.
     with file.open("ALL_SHAPES", batch_size=1024) as (metadata, reader):
-        fields = list(reader.schema)[1:-1]
-        shapes = next((batch.columns[-1] for batch in reader if batch.columns[-1].null_count < len(batch)), None)
+        fields = list(reader.schema)[1 : -1 if file.has_shapes else None]
+        columns_of_shapes = (batch.columns[-1] for batch in (reader if file.has_shapes else ()))
+        shapes = next((column for column in columns_of_shapes if column.null_count < len(column)), None)
     has_measures = shapes is not None and bool((survey(shapes.cast(WKB)).type_codes > 2000).any())
     with file.decoding():
-        gdal_names: dict[str, str] = {}
-        for field in fields:
-            name = file.text.name(field.name)
-            while name == GEOMETRY or name in gdal_names:
-                name += "_"
-            gdal_names[name] = field.name
+        names = unique_names([text.name(field.name) for field in fields], [GEOMETRY] * file.has_shapes)
+    gdal_names = {name: field.name for name, field in zip(names, fields, strict=True)}
     columns = [attribute(field.with_name(name)) for name, field in zip(gdal_names, fields, strict=True)]
-    if metadata["crs"] is None and (projection := sidecar(path, ".prj")) and projection.stat().st_size:
+    if (
+        file.has_shapes
+        and metadata["crs"] is None
+        and (projection := sidecar(path, ".prj"))
+        and projection.stat().st_size
+    ):
         raise GeodistError(f"The .prj file of {origin} is corrupt. Remove it and give crs= instead.")
-    schema = Schema((*columns, geometry(GEOMETRY, parse_crs(metadata["crs"]))), GEOMETRY)
+    columns += [geometry(GEOMETRY, parse_crs(metadata["crs"]))] * file.has_shapes
+    schema = Schema(tuple(columns), GEOMETRY if file.has_shapes else None)
 
     file = Shapefile(path, origin, file.text, gdal_names, has_measures)
-    step = ceil(rows / max(1, ceil(size / CHUNK_BYTES), min(threads, rows // _SMALLEST_CHUNK_ROWS))) or 1
+    chunks = ceil(size / min(CHUNK_BYTES, reading.batch_bytes))
+    step = ceil(rows / max(1, chunks, min(threads, rows // _SMALLEST_CHUNK_ROWS))) or 1
     places = (Place(origin, first, min(step, rows - first), size * step // rows) for first in range(0, rows, step))
     return Source(origin, schema, tuple(ShapefileChunk(file, place) for place in places))
 
 
 def sidecar(path: Path, suffix: str) -> Path | None:
+    """GDAL knows these two spellings of a suffix."""
     return next(filter(Path.is_file, (path.with_suffix(suffix), path.with_suffix(suffix.upper()))), None)
+
+
+def indexed(path: Path, origin: str, scratch: Path) -> Path:
+    """The shapefile, or else links to its files, under the names that GDAL looks for and with a .shx file made anew."""
+    # On Windows, where most are made, the case of a name does not matter.
+    alike = [file for file in path.parent.iterdir() if file.stem.lower() == path.stem.lower()]
+    alike.sort(key=lambda file: file.stem == path.stem)
+    files = {file.suffix.lower(): file for file in alike if file.suffix.lower() in _SUFFIXES}
+    if ".shp" not in files or (".shx" in files and all(sidecar(path, suffix) for suffix in files)):
+        return path
+    linked = new_folder(scratch) / "linked.shp"
+    for suffix, file in files.items():
+        linked.with_suffix(suffix).symlink_to(file)
+    if ".shx" not in files:
+        write_index(linked, _shape_file_size(linked, origin), linked.with_suffix(".shx"), origin)
+    return linked
 
 
 def _check_sizes(path: Path, origin: str) -> tuple[int, int]:
     """The number of records and their bytes. GDAL reads a truncated file as fewer rows or as null shapes."""
-    index, attributes = sidecar(path, ".shx"), sidecar(path, ".dbf")
-    if index is None:
-        raise GeodistError(f"The .shx file of {origin} is missing.")
-    size, index_size = (
-        _checked_size(file, origin, ">i20xi", lambda code, words: 2 * words if code == _FILE_CODE else -1)[0]
-        for file in (path, index)
-    )
-    rows = (index_size - _HEADER_BYTES) // 8
-    if attributes is not None:
-        dbf_size, (records, *_) = _checked_size(attributes, origin, "<4xIHH", lambda n, head, row: head + n * row)
-        if records != rows:
-            raise GeodistError(f"{origin} is corrupt: it has {rows:,} shapes, but {records:,} records in its .dbf.")
-        size += dbf_size
-    return rows, size
+    rows = size = 0
+    if attributes := sidecar(path, ".dbf"):
+        size, (rows, *_) = _checked_size(attributes, origin, "<4xIHH", lambda n, head, row: head + n * row)
+    if path.suffix.lower() != ".shp":
+        return rows, size
+    size += _shape_file_size(path, origin)
+    shapes = (_shape_file_size(sidecar(path, ".shx") or path, origin) - HEADER_BYTES) // 8
+    if attributes and shapes != rows:
+        raise GeodistError(f"{origin} is corrupt: it has {shapes:,} shapes, but {rows:,} records in its .dbf.")
+    return shapes, size
+
+
+def _shape_file_size(path: Path, origin: str) -> int:
+    def promised(code: int, words: int) -> int:
+        return 2 * words if code == _FILE_CODE and 2 * words >= HEADER_BYTES else -1
+
+    return _checked_size(path, origin, ">i20xi", promised)[0]
 
 
 def _checked_size(path: Path, origin: str, layout: str, promised: Callable[..., int]) -> tuple[int, tuple[int, ...]]:
@@ -174,7 +212,7 @@ def _checked_size(path: Path, origin: str, layout: str, promised: Callable[..., 
 
 def _check_null_shapes(file: Shapefile, records: Longs) -> None:
     """GDAL gives a null for a record that it cannot parse, just as for one that has no shape or no points."""
-    index = np.memmap(sidecar(file.path, ".shx") or file.path, ">u4", "r", _HEADER_BYTES, (records.max() + 1, 2))
+    index = np.memmap(sidecar(file.path, ".shx") or file.path, ">u4", "r", HEADER_BYTES, (records.max() + 1, 2))
     starts, lengths = 2 * index[records].astype(np.int64).T
     content = np.memmap(file.path, np.uint8, "r")
     # A record is its number, its length, its type, a box, and then its counts of parts and points.

@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import pyarrow as pa
 
-from geodist.errors import GeodistError, explained
+from geodist.errors import GeodistError, explained, unknown
+from geodist.formats.options import Reading
 from geodist.geometry.buffers import single
 from geodist.geometry.crs import Crs, crs_name, require_same_crs, same_crs
 from geodist.geometry.schema import Column, Schema
 from geodist.geometry.wkb import WKB
-from geodist.partitioning.keys import kind_of
+from geodist.kernels.jit import Box
 
 CHUNK_BYTES = 64 << 20
 
@@ -35,6 +38,17 @@ class Chunk(Protocol):
         """Those of the columns that the chunk has. Geometry is WKB, not yet checked."""
 
 
+class Narrowed(NamedTuple):
+    chunks: tuple[Chunk, ...]
+    passed_over: int  # Rows, where the format tells.
+
+
+@runtime_checkable
+class Narrowable(Protocol):
+    def near(self, box: Box, scratch: Path) -> Narrowed:
+        """Chunks that are less work to read, and have at least the rows that meet the box."""
+
+
 @dataclass(frozen=True)
 class Source:
     origin: str
@@ -54,18 +68,15 @@ class Source:
         columns = tuple(replace(c, crs=c.crs or crs) if c.is_geometry else c for c in self.schema.columns)
         return replace(self, schema=replace(self.schema, columns=columns))
 
-    def shaped_as(self, schema: Schema, owner: str) -> "Source":
-        """The same rows, to be read with the columns and types of a table."""
-        if odd := sorted(set(self.schema.names) ^ set(schema.names)):
-            raise GeodistError(f"Only one of {self.origin} and {owner} has the columns {', '.join(odd)}.")
-        for wanted in schema.columns:
-            given = self.schema[wanted.name]
-            kinds = {kind_of(given.type), kind_of(wanted.type)} - {"null"}
-            if self.chunks and (len(kinds) > 1 or given.is_geometry != wanted.is_geometry):
-                raise GeodistError(f"The column {wanted.name!r} is {wanted.type} in {owner}, and not {given.type}.")
-            if self.chunks:
-                require_same_crs(wanted.crs, given.crs, owner, self.origin)
-        return replace(self, schema=schema)
+    def near(self, box: Box, reading: Reading) -> tuple["Source", int]:
+        """With fewer of the rows that lie outside the box, and how many fewer."""
+        calls = [partial(chunk.near, box, reading.disk) for chunk in self.chunks if isinstance(chunk, Narrowable)]
+        if not calls or np.isnan(box).any():
+            return self, 0
+        results: list[Narrowed] = reading.run_all(calls)
+        others = [chunk for chunk in self.chunks if not isinstance(chunk, Narrowable)]
+        chunks = (*(chunk for result in results for chunk in result.chunks), *others)
+        return replace(self, chunks=chunks), sum(result.passed_over for result in results)
 
 
 def attribute(field: pa.Field) -> Column:
@@ -82,6 +93,29 @@ def attribute(field: pa.Field) -> Column:
 
 def geometry(name: str, crs: Crs) -> Column:
     return Column(name, WKB, is_geometry=True, crs=crs)
+
+
+def unique_names(names: Sequence[str], taken: Sequence[str] = ()) -> list[str]:
+    """A name that is repeated gets a `_`, and from its third time on a number too."""
+    used, repeats, unique = set(taken), dict.fromkeys(names, 0), []
+    for given in names:
+        name = given
+        while name in used:
+            repeats[given] += 1
+            name = f"{given}_{repeats[given] if repeats[given] > 1 else ''}"
+        used.add(name)
+        unique.append(name)
+    return unique
+
+
+def choose_layer(origin: str, layers: Sequence[str], layer: str | None) -> str:
+    if layer is not None and layer not in layers:
+        raise unknown("layer", layer, layers)
+    if layer is None and len(layers) > 1:
+        raise GeodistError(f"{origin} holds several layers. Choose one with layer=: {', '.join(layers)}.")
+    if not layers:
+        raise GeodistError(f"{origin} holds no layer.")
+    return layer or layers[0]
 
 
 def concatenate(sources: Sequence[Source]) -> Source:

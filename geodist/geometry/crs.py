@@ -50,7 +50,7 @@ def require_same_crs(a: Crs, b: Crs, first: str, second: str) -> None:
     if same_crs(a, b):
         return
     if a is None or b is None:
-        fix = f"Declare the missing one with crs={crs_name(a or b)!r} when you load it."
+        fix = f"Declare the missing one with crs={crs_name(a or b)!r} when you load it, or with set_crs or ST_SetSRID."
     else:
-        fix = f"Reproject {second} first, as in geopandas' frame.to_crs({crs_name(a)!r})."
+        fix = f"Reproject {second} first, as in table.to_crs({crs_name(a)!r})."
     raise GeodistError(f"CRS mismatch: {first} has {crs_name(a)} and {second} has {crs_name(b)}. {fix}")

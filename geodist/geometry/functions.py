@@ -1,94 +1,262 @@
-"""The ST_ functions. One table gives each one's arguments, result and implementation."""
+"""The ST_ functions. One table gives each one's arguments, result, implementation and line in the manual."""
 
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import shapely
 
-from geodist.geometry.cut import repaired
+from geodist.geometry import accessors, constructors, cut, edits, linear
+from geodist.geometry.buffering import buffered
 from geodist.geometry.predicates import PREDICATES
-from geodist.geometry.wkb import WKB, Objects
-
-# How an implementation gets an argument: as shapely objects, as the column's flat boxes, or as a numpy array.
-GEOMETRY, BOXES, NUMBER, INTEGER, TEXT, BYTES = "geometry", "boxes", "number", "integer", "text", "bytes"
-ARROW_TYPES = {
-    GEOMETRY: WKB,
-    NUMBER: pa.float64(),
-    INTEGER: pa.int64(),
-    TEXT: pa.large_string(),
-    BYTES: pa.large_binary(),
-    "boolean": pa.bool_(),
-}
-_TYPE_NAMES = np.array(
-    [f"ST_{name}" for name in ("Point", "LineString", "LineString", "Polygon", "MultiPoint", "MultiLineString")]
-    + ["ST_MultiPolygon", "ST_GeometryCollection"]
+from geodist.geometry.reprojection import transformed
+from geodist.geometry.signatures import (
+    BOOLEAN,
+    BYTES,
+    CRS,
+    DISTANCE,
+    FLAT,
+    GEOMETRIES,
+    GEOMETRY,
+    INTEGER,
+    NUMBER,
+    OFFSET,
+    TEXT,
+    Flat,
+    Parameter,
+    Space,
 )
+from geodist.geometry.signatures import Function as F
+from geodist.geometry.union import union_of_lists
+from geodist.geometry.wkb import is_valid
+
+_ONE, _TWO = (Parameter("geom", GEOMETRY),), (Parameter("a", GEOMETRY), Parameter("b", GEOMETRY))
+_FLAT, _FLATS = (Parameter("geom", FLAT),), (Parameter("a", FLAT), Parameter("b", FLAT))
+_LINE, _LIST = Parameter("line", FLAT), (Parameter("list", GEOMETRIES),)
+_NTH, _TEXT = (*_ONE, Parameter("n", INTEGER)), (Parameter("text", TEXT),)
+_CRS = Parameter("crs", CRS, is_constant=True)
+_ANY_CRS = _CRS._replace(is_optional=True)
+_TOLERANCE = Parameter("tolerance", DISTANCE)
+_IN_PLANE, _ASIDE = _TOLERANCE._replace(is_planar=True), Parameter("distance", OFFSET, is_planar=True)
+_drawn = partial(F, draws_edges=True)
+_PLANE, _MEASURED = Space.PLANE, Space.MEASURED
 
 
-@dataclass(frozen=True)
-class Function:
-    """A null argument gives null, and so does a result of NaN."""
-
-    name: str
-    arguments: tuple[str, ...]
-    result: str
-    implementation: Callable[..., Any]
+def _numbers(names: str) -> tuple[Parameter, ...]:
+    return tuple(Parameter(name, NUMBER) for name in names.split())
 
 
-def _side(side: int, boxes: Any) -> Any:
-    return boxes[side]
+def _option(name: str, kind: str) -> Parameter:
+    return Parameter(name, kind, is_constant=True, is_optional=True)
 
 
-def _coordinate(axis: str, shapes: Objects) -> Any:
-    """NaN for all but points that have this coordinate."""
-    return getattr(shapely, f"get_{axis}")(np.where(shapely.is_empty(shapes), np.array(None), shapes))
+def _solid(operation: Callable[..., Any]) -> Callable[..., Any]:
+    return partial(edits.on_solid_parts, operation)
 
 
-def _line(start: Objects, end: Objects) -> Objects:
-    ends = np.stack([np.c_[_coordinate("x", points), _coordinate("y", points)] for points in (start, end)], axis=1)
-    if np.isnan(ends).any():
-        raise ValueError("ST_MakeLine takes two points that are not empty")
-    return np.asarray(shapely.linestrings(ends))
+def _relates(predicate: str, a: Flat, b: Flat) -> object:
+    return a.relates(b, predicate)
 
 
-def _intersection(a: Objects, b: Objects) -> Objects:
-    """An invalid geometry is repaired for the operation, as GEOS would refuse it."""
-    return np.asarray(shapely.intersection(repaired(a)[0], repaired(b)[0]))
+# fmt: off
+SECTIONS = {
+    "Making geometry": [
+        F("ST_Point", (*_numbers("x y"), _ANY_CRS), GEOMETRY, lambda x, y, *_: constructors.points(x, y), "A point"),
+        F("ST_MakePoint", _numbers("x y"), GEOMETRY, constructors.points, "A point"),
+        F("ST_MakePoint ST_PointZ", _numbers("x y z"), GEOMETRY, constructors.points, "A point with Z"),
+        F("ST_MakeLine", _FLATS, GEOMETRY, constructors.line_between, "A line through two points or lines"),
+        F("ST_MakeLine", _LIST, GEOMETRY, constructors.line_through, "A line through all; null below two vertices"),
+        F("ST_MakeEnvelope", (*_numbers("xmin ymin xmax ymax"), _ANY_CRS), GEOMETRY,
+          lambda *sides: shapely.box(*sides[:4]), "A rectangle"),
+        F("ST_MakePolygon", _ONE, GEOMETRY, constructors.polygons, "The polygon inside a closed line"),
+        F("ST_Collect", _FLATS, GEOMETRY, lambda a, b: constructors.collected(constructors.paired(a, b)),
+          "Both, unchanged, in a multi-geometry or a collection"),
+        F("ST_Collect", _LIST, GEOMETRY, constructors.collected, "The same for all that are not null"),
+        F("ST_Multi", _FLAT, GEOMETRY, constructors.as_multi, "A single geometry as a multi-geometry"),
+    ],
+    "Text and bytes": [
+        F("ST_GeomFromText ST_GeomFromWKT", (*_TEXT, _ANY_CRS), GEOMETRY,
+          partial(constructors.parsed, shapely.from_wkt), "From WKT"),
+        F("ST_GeomFromWKB", (Parameter("bytes", BYTES), _ANY_CRS), GEOMETRY, None,
+          "From WKB. The index of a stored column stays resident"),
+        F("ST_GeomFromGeoJSON", _TEXT, GEOMETRY, partial(constructors.parsed, shapely.from_geojson),
+          "From GeoJSON, in EPSG:4326", Space.LONLAT),
+        F("ST_AsText ST_AsWKT", (*_ONE, _option("decimals", INTEGER)), TEXT,
+          lambda geom, decimals=-1: shapely.to_wkt(geom, rounding_precision=max(-1, min(decimals, 20))), "WKT"),
+        F("ST_AsBinary ST_AsWKB", _ONE, BYTES, partial(shapely.to_wkb, flavor="iso"), "ISO WKB"),
+        F("ST_AsGeoJSON", _ONE, TEXT, shapely.to_geojson, "GeoJSON, with the coordinates as they are"),
+    ],
+    "Reference systems": [
+        F("ST_SRID", _FLAT, INTEGER, accessors.srid, "The EPSG code, or 0", Space.NAMED),
+        F("ST_SetSRID", (*_FLAT, _CRS), GEOMETRY, None, "The same coordinates under this CRS; 0 for none"),
+        F("ST_Transform", (*_FLAT, _CRS), GEOMETRY, lambda geom, target, crs: transformed(geom, crs, target),
+          "Each vertex in another CRS", Space.KNOWN),
+        F("ST_Transform", (*_FLAT, _CRS._replace(name="source"), _CRS), GEOMETRY, transformed,
+          "The same, from the given CRS"),
+    ],
+    "Properties": [
+        F("ST_X", _FLAT, NUMBER, partial(accessors.point_side, 0), "A point's x; null for other geometry"),
+        F("ST_Y", _FLAT, NUMBER, partial(accessors.point_side, 1), "A point's y"),
+        F("ST_Z", _ONE, NUMBER, partial(accessors.ordinate, shapely.get_z), "A point's z"),
+        F("ST_M", _ONE, NUMBER, partial(accessors.ordinate, shapely.get_m), "A point's m"),
+        *(F(f"ST_{name}", _FLAT, NUMBER, partial(accessors.side, number), f"The {name.lower()} of the bounding box")
+          for number, name in enumerate(["XMin", "YMin", "XMax", "YMax"])),
+        F("ST_GeometryType", _FLAT, TEXT, accessors.type_names, "`ST_Point`, `ST_MultiPolygon` and so on"),
+        F("ST_Dimension", _ONE, INTEGER, shapely.get_dimensions, "0 for points, 1 for lines, 2 for polygons"),
+        F("ST_CoordDim ST_NDims", _ONE, INTEGER, shapely.get_coordinate_dimension, "The numbers in each vertex"),
+        F("ST_HasZ", _ONE, BOOLEAN, shapely.has_z, "Whether it has Z"),
+        F("ST_HasM", _ONE, BOOLEAN, shapely.has_m, "Whether it has M"),
+        F("ST_NPoints", _FLAT, INTEGER, lambda geom: geom.vertex_counts(), "The number of vertices"),
+        F("ST_NumPoints", _ONE, INTEGER, partial(accessors.count_in, 1, shapely.get_num_points),
+          "The same for a line; null for other geometry"),
+        F("ST_NumGeometries", _ONE, INTEGER, lambda geom: shapely.get_num_geometries(geom) * ~shapely.is_empty(geom),
+          "The number of members; 0 if it is empty"),
+        F("ST_NRings", _ONE, INTEGER, accessors.ring_counts, "The number of shells and holes"),
+        F("ST_NumInteriorRings ST_NumInteriorRing", _ONE, INTEGER,
+          partial(accessors.count_in, 3, shapely.get_num_interior_rings), "A polygon's holes; null for other geometry"),
+        F("ST_IsEmpty", _FLAT, BOOLEAN, lambda geom: np.isnan(geom.boxes().xmin), "Whether it has no vertex"),
+        F("ST_IsValid", _ONE, BOOLEAN, is_valid, "Whether it is valid by the OGC's rules"),
+        F("ST_IsValidReason", _ONE, TEXT, shapely.is_valid_reason, "`Valid Geometry`, or the fault and its place"),
+        F("ST_IsSimple", _ONE, BOOLEAN, shapely.is_simple, "Whether it neither crosses nor touches itself"),
+        F("ST_IsClosed", _ONE, BOOLEAN, accessors.is_closed, "Whether each of its lines ends where it starts"),
+        F("ST_IsRing", _ONE, BOOLEAN, shapely.is_ring, "Whether it is a closed, simple line"),
+    ],
+    "Parts": [
+        F("ST_GeometryN", _NTH, GEOMETRY, partial(accessors.nth, shapely.get_geometry), "A member, from 1"),
+        F("ST_PointN", _NTH, GEOMETRY, accessors.nth_point, "A line's vertex, from 1, or back from -1"),
+        F("ST_StartPoint", _ONE, GEOMETRY, lambda geom: shapely.get_point(geom, 0), "A line's first vertex"),
+        F("ST_EndPoint", _ONE, GEOMETRY, lambda geom: shapely.get_point(geom, -1), "A line's last vertex"),
+        F("ST_ExteriorRing", _ONE, GEOMETRY, shapely.get_exterior_ring, "A polygon's shell, as a line"),
+        F("ST_InteriorRingN", _NTH, GEOMETRY, partial(accessors.nth, shapely.get_interior_ring), "A hole, from 1"),
+        F("ST_Boundary", _ONE, GEOMETRY, shapely.boundary, "The rings of polygons, or the ends of lines"),
+        F("ST_Points", _ONE, GEOMETRY, accessors.vertices, "All vertices, as a multipoint"),
+        F("ST_CollectionExtract", (*_ONE, _option("type", INTEGER)), GEOMETRY, accessors.extracted,
+          "The points (1), lines (2) or polygons (3) as a multi-geometry; by default the highest"),
+    ],
+    "Measures": [
+        F("ST_Area", _FLAT, NUMBER, lambda geom, on_globe: geom.areas(on_globe), "The area of polygons", _MEASURED),
+        F("ST_Length", _FLAT, NUMBER, lambda geom, on_globe: geom.lengths(on_globe),
+          "The length of lines; 0 for polygons", _MEASURED),
+        F("ST_Perimeter", _FLAT, NUMBER, lambda geom, on_globe: geom.perimeters(on_globe),
+          "The length of all rings; 0 for lines", _MEASURED),
+        F("ST_Distance", _FLATS, NUMBER, lambda a, b, on_globe: a.distances(b, on_globe),
+          "The least distance; null if one is empty", _MEASURED),
+        F("ST_Azimuth", _FLATS, NUMBER, linear.azimuths,
+          "The direction from point to point, in radians clockwise from north", _MEASURED),
+        F("ST_HausdorffDistance", _TWO, NUMBER, shapely.hausdorff_distance,
+          "The farthest that a vertex of one is from the other", _PLANE),
+        F("ST_FrechetDistance", _TWO, NUMBER, shapely.frechet_distance, "The discrete Fréchet distance", _PLANE),
+        F("ST_MinimumClearance", _ONE, NUMBER, shapely.minimum_clearance,
+          "How far a vertex must move to make it invalid", _PLANE),
+        F("ST_MinimumBoundingRadius", _ONE, NUMBER, shapely.minimum_bounding_radius,
+          "The radius of the smallest circle around it", _PLANE),
+    ],
+    "Predicates": [
+        *(F("ST_" + name.title().replace("_", ""), _FLATS, BOOLEAN, partial(_relates, name), f"As shapely's `{name}`")
+          for name in (*PREDICATES, "disjoint")),
+        F("ST_DWithin", (*_FLATS, Parameter("distance", DISTANCE)), BOOLEAN,
+          lambda a, b, distance: a.is_within(b, distance), "Whether they are at most that far apart"),
+        F("ST_OrderingEquals", _TWO, BOOLEAN, shapely.equals_identical, "Whether all vertices are equal, in order"),
+        F("ST_Relate", _TWO, TEXT, _solid(shapely.relate), "The DE-9IM matrix"),
+        F("ST_Relate", (*_TWO, Parameter("pattern", TEXT, is_constant=True)), BOOLEAN,
+          _solid(shapely.relate_pattern), "Whether the matrix fits the pattern"),
+    ],
+    "Set operations": [
+        _drawn("ST_Intersection", _TWO, GEOMETRY, partial(edits.overlaid, cut.intersection), "What is in both"),
+        _drawn("ST_Union", _TWO, GEOMETRY, partial(edits.overlaid, shapely.union), "What is in either"),
+        F("ST_Union", _LIST, GEOMETRY, union_of_lists, "What is in any"),
+        _drawn("ST_Difference", _TWO, GEOMETRY, partial(edits.overlaid, cut.difference), "What is in `a` alone"),
+        _drawn("ST_SymDifference", _TWO, GEOMETRY, partial(edits.overlaid, shapely.symmetric_difference),
+          "What is in only one"),
+        F("ST_UnaryUnion", _ONE, GEOMETRY, partial(edits.overlaid, lambda g: shapely.union_all(g[:, None], axis=1)),
+          "The union of its own parts"),
+        F("ST_Split", _TWO, GEOMETRY, _solid(shapely.split), "The pieces into which `b` cuts `a`"),
+        F("ST_SharedPaths", _TWO, GEOMETRY, _solid(shapely.shared_paths),
+          "What two lines share, forwards and backwards"),
+    ],
+    "Derived geometry": [
+        F("ST_Buffer", (*_FLAT, Parameter("radius", OFFSET), _option("segments", INTEGER)), GEOMETRY, buffered,
+          "All within the radius, with 8 segments for a quarter of a circle by default"),
+        F("ST_Buffer", (*_FLAT, Parameter("radius", OFFSET), Parameter("style", TEXT, is_constant=True)), GEOMETRY,
+          buffered, "The same, with a style such as `'quad_segs=4 endcap=flat join=mitre mitre_limit=2'`"),
+        F("ST_OffsetCurve", (*_ONE, _ASIDE), GEOMETRY, partial(edits.with_amount, shapely.offset_curve),
+          "A parallel line, on the left if the distance is positive"),
+        F("ST_Centroid", _ONE, GEOMETRY, shapely.centroid, "The centre of mass"),
+        F("ST_PointOnSurface", _ONE, GEOMETRY, shapely.point_on_surface, "A point that lies in it"),
+        _drawn("ST_Envelope", _ONE, GEOMETRY, shapely.envelope, "The bounding box"),
+        F("ST_Expand", (*_ONE, _ASIDE), GEOMETRY, partial(edits.with_amount, edits.expanded),
+          "The bounding box, grown on each side"),
+        _drawn("ST_OrientedEnvelope", _ONE, GEOMETRY, shapely.oriented_envelope,
+               "The smallest rectangle, at any angle"),
+        F("ST_MinimumBoundingCircle", _ONE, GEOMETRY, shapely.minimum_bounding_circle, "The smallest circle around it"),
+        F("ST_ConvexHull", _FLAT, GEOMETRY, constructors.convex_hulls, "The convex hull", Space.NAMED),
+        _drawn("ST_ConcaveHull", (*_ONE, Parameter("ratio", NUMBER, is_constant=True), _option("holes", BOOLEAN)),
+          GEOMETRY, lambda geom, ratio, holes=False: shapely.concave_hull(geom, ratio, allow_holes=holes),
+          "A hull of the vertices, from the tightest (0) to the convex one (1)"),
+        F("ST_DelaunayTriangles", _ONE, GEOMETRY, shapely.delaunay_triangles, "Triangles between the vertices"),
+        F("ST_TriangulatePolygon", _ONE, GEOMETRY, partial(edits.overlaid, shapely.constrained_delaunay_triangles),
+          "Triangles that fill it"),
+        F("ST_VoronoiPolygons", _ONE, GEOMETRY, shapely.voronoi_polygons, "The area nearest to each vertex"),
+        F("ST_BuildArea", _ONE, GEOMETRY, shapely.build_area, "The area that its lines enclose"),
+        F("ST_Node", _ONE, GEOMETRY, _solid(shapely.node), "Its lines, split where they meet"),
+        F("ST_ClosestPoint", _FLATS, GEOMETRY, linear.closest_points, "The point of `a` nearest to `b`", _MEASURED),
+        F("ST_ShortestLine", _FLATS, GEOMETRY, linear.shortest_lines, "The shortest line from `a` to `b`", _MEASURED),
+    ],
+    "Along lines": [
+        F("ST_LineInterpolatePoint", (_LINE, *_numbers("fraction")), GEOMETRY, linear.interpolated,
+          "The point at a fraction of the length", _MEASURED),
+        F("ST_LineLocatePoint", (_LINE, Parameter("point", FLAT)), NUMBER, linear.located,
+          "The fraction at which the line is nearest to the point", _MEASURED),
+        F("ST_LineSubstring", (_LINE, *_numbers("start end")), GEOMETRY, linear.substrings,
+          "The stretch between two fractions", _MEASURED),
+        F("ST_LineMerge", (*_ONE, _option("directed", BOOLEAN)), GEOMETRY,
+          lambda geom, directed=False: shapely.line_merge(geom, directed=directed), "Its lines, joined end to end"),
+    ],
+    "Edits": [
+        F("ST_MakeValid", _ONE, GEOMETRY, shapely.make_valid, "A valid geometry with all its vertices"),
+        F("ST_Simplify", (*_ONE, _TOLERANCE), GEOMETRY, partial(edits.simplified, False), "By Douglas-Peucker"),
+        F("ST_SimplifyPreserveTopology", (*_ONE, _TOLERANCE), GEOMETRY, partial(edits.simplified, True),
+          "The same, but no ring collapses or crosses another"),
+        F("ST_Segmentize", (*_ONE, Parameter("length", DISTANCE)), GEOMETRY, edits.segmentized,
+          "With no edge longer than that"),
+        F("ST_Snap", (*_TWO, _IN_PLANE), GEOMETRY, partial(edits.with_amount, shapely.snap),
+          "`a`, drawn to the near vertices of `b`"),
+        F("ST_ReducePrecision", (*_ONE, _IN_PLANE._replace(name="grid")), GEOMETRY, edits.rounded,
+          "Rounded to a grid, and still valid"),
+        F("ST_RemoveRepeatedPoints", (*_ONE, _IN_PLANE._replace(is_optional=True)), GEOMETRY,
+          lambda geom, near=None: shapely.remove_repeated_points(geom, near.amount if near else 0.0),
+          "Without vertices that repeat the one before"),
+        F("ST_Reverse", _ONE, GEOMETRY, shapely.reverse, "With its vertices in reverse"),
+        F("ST_Normalize", _ONE, GEOMETRY, shapely.normalize, "With parts and vertices in a standard order"),
+        F("ST_ForcePolygonCCW", _ONE, GEOMETRY, shapely.orient_polygons, "With shells anticlockwise"),
+        F("ST_ForcePolygonCW", _ONE, GEOMETRY, partial(shapely.orient_polygons, exterior_cw=True),
+          "With shells clockwise"),
+        F("ST_Force2D", _ONE, GEOMETRY, shapely.force_2d, "Without Z and M"),
+        F("ST_Force3D ST_Force3DZ", (*_ONE, Parameter("z", NUMBER, is_optional=True)), GEOMETRY, shapely.force_3d,
+          "With this Z, or 0, if it has none"),
+        F("ST_FlipCoordinates", _ONE, GEOMETRY, lambda geom: edits.moved(geom, lambda x, y, _: (y, x)),
+          "With x and y swapped"),
+        F("ST_Translate", (*_ONE, *_numbers("dx dy")), GEOMETRY,
+          lambda geom, dx, dy: edits.affine(geom, 1, 0, 0, 1, dx, dy), "With these added to its coordinates"),
+        F("ST_Scale", (*_ONE, *_numbers("fx fy")), GEOMETRY,
+          lambda geom, fx, fy: edits.affine(geom, fx, 0, 0, fy, 0, 0), "With its coordinates multiplied"),
+        F("ST_Rotate", (*_ONE, *_numbers("radians")), GEOMETRY, edits.rotated, "Turned anticlockwise about (0, 0)"),
+        F("ST_Rotate", (*_ONE, *_numbers("radians x y")), GEOMETRY, edits.rotated, "The same, about (x, y)"),
+        F("ST_Affine", (*_ONE, *_numbers("a b d e dx dy")), GEOMETRY, edits.affine,
+          "With each vertex at `(a*x + b*y + dx, d*x + e*y + dy)`"),
+    ],
+}
+# fmt: on
 
 
-_ONE, _TWO = (GEOMETRY,), (GEOMETRY, GEOMETRY)
-_TABLE = [
-    *(Function(f"ST_{axis.upper()}", _ONE, NUMBER, partial(_coordinate, axis)) for axis in "xyzm"),
-    *(Function(f"ST_{s}", (BOXES,), NUMBER, partial(_side, i)) for i, s in enumerate(["XMin", "YMin", "XMax", "YMax"])),
-    Function("ST_GeometryType", _ONE, TEXT, lambda shapes: _TYPE_NAMES[shapely.get_type_id(shapes)]),
-    Function("ST_Dimension", _ONE, INTEGER, shapely.get_dimensions),
-    Function("ST_NPoints", _ONE, INTEGER, shapely.get_num_coordinates),
-    Function("ST_NumGeometries", _ONE, INTEGER, shapely.get_num_geometries),
-    Function("ST_IsEmpty", _ONE, "boolean", shapely.is_empty),
-    Function("ST_IsValid", _ONE, "boolean", shapely.is_valid),
-    Function("ST_IsClosed", _ONE, "boolean", shapely.is_closed),
-    Function("ST_StartPoint", _ONE, GEOMETRY, lambda shapes: shapely.get_point(shapes, 0)),
-    Function("ST_EndPoint", _ONE, GEOMETRY, lambda shapes: shapely.get_point(shapes, -1)),
-    Function("ST_AsText", _ONE, TEXT, partial(shapely.to_wkt, rounding_precision=-1)),
-    Function("ST_AsBinary", _ONE, BYTES, partial(shapely.to_wkb, flavor="iso")),
-    Function("ST_Point", (NUMBER, NUMBER), GEOMETRY, shapely.points),
-    Function("ST_MakePoint", (NUMBER, NUMBER), GEOMETRY, shapely.points),
-    Function("ST_MakeLine", _TWO, GEOMETRY, _line),
-    Function("ST_MakeEnvelope", (NUMBER,) * 4, GEOMETRY, shapely.box),
-    Function("ST_GeomFromText", (TEXT,), GEOMETRY, shapely.from_wkt),
-    Function("ST_Envelope", _ONE, GEOMETRY, shapely.envelope),
-    Function("ST_Centroid", _ONE, GEOMETRY, shapely.centroid),
-    Function("ST_Intersection", _TWO, GEOMETRY, _intersection),
-    *(
-        Function("ST_" + predicate.title().replace("_", ""), _TWO, "boolean", getattr(shapely, predicate))
-        for predicate in (*PREDICATES, "disjoint")
-    ),
-    # These two only check and label their first argument, so they have nothing to compute.
-    Function("ST_GeomFromWKB", (BYTES,), GEOMETRY, np.asarray),
-    Function("ST_SetSRID", (GEOMETRY, INTEGER), GEOMETRY, np.asarray),
-]
-FUNCTIONS = {function.name.lower(): function for function in _TABLE}
+def _by_name() -> dict[str, list[F]]:
+    overloads = defaultdict(list)
+    for function in (function for section in SECTIONS.values() for function in section):
+        for name in function.names.lower().split():
+            overloads[name].append(function)
+    return dict(overloads)
+
+
+FUNCTIONS = _by_name()

@@ -8,12 +8,16 @@ import pyarrow as pa
 import shapely
 
 from geodist.errors import explained
-from geodist.geometry.predicates import Repeated, converse, decide, kernel_test
+from geodist.geometry.cut import without_empty_parts
+from geodist.geometry.extents import Extent
+from geodist.geometry.predicates import Mask, Repeated, converse, decide, kernel_test
 from geodist.geometry.wkb import to_objects
 from geodist.kernels.jit import Flags, Ints
-from geodist.kernels.join import Owner, Side, find_pairs, start_join
-from geodist.kernels.shapes import Shapes
+from geodist.kernels.join import KINDS, UNSURE, YES, Owner, Side, Test, find_pairs, judge_pairs, start_join
+from geodist.kernels.relate import RELATIONS
+from geodist.kernels.shapes import IRREGULAR, Shapes
 from geodist.kernels.tiling import ONE_CELL
+from geodist.kernels.tree import FANOUT
 
 BATCH_PAIRS = 1 << 17
 
@@ -23,9 +27,23 @@ class JoinInput(NamedTuple):
     wkb: Callable[[Ints], pa.Array]  # Of some shapes; asked only for unsure pairs.
     wanted: Flags
     wanted_count: int
+    once: bool = False  # Whether one partner is enough for a row. Those that have one may be struck from `wanted`.
+
+    @property
+    def extent(self) -> Extent:
+        xmin, ymin, xmax, ymax = (float(side[-FANOUT]) for side in self.shapes.row_tree.nodes)
+        return (xmin, ymin, xmax, ymax) if xmin <= xmax else None
+
+    def objects(self, rows: Ints) -> Repeated:
+        distinct, positions = np.unique(rows, return_inverse=True)
+        objects, odd = to_objects(self.wkb(distinct)), self.shapes.kinds[distinct] == IRREGULAR
+        if odd.any():
+            objects[odd] = without_empty_parts(objects[odd])
+        return Repeated(objects, positions)
 
 
 _ANYONE = Owner(ONE_CELL, -1)
+_ALWAYS = Test(np.full(KINDS * KINDS * RELATIONS, YES, np.uint8), 0)
 
 
 def matching_pairs(
@@ -40,28 +58,63 @@ def matching_pairs(
     test = kernel_test(converse(predicate) if swap else predicate)
     if owner is None or _only_points(left.shapes) or _only_points(right.shapes):
         owner = _ANYONE  # A point has no copies, so no other slot sees its pairs.
-    building, probing = (Side(side.shapes, side.wanted, len(side.wanted)) for side in (build, probe))
-    progress = start_join()
-    while progress.next_probe[0] >= 0:
-        build_rows, probe_rows = np.empty(BATCH_PAIRS, np.int32), np.empty(BATCH_PAIRS, np.int32)
-        count, unsure_count = find_pairs(building, probing, test, owner, progress, build_rows, probe_rows)
-        build_rows, probe_rows = build_rows[:count], probe_rows[:count]
+    building, probing = (Side(side.shapes, side.wanted, len(side.wanted), side.once) for side in (build, probe))
+    for build_rows, probe_rows, unsure_count in _batches(building, probing, test, owner):
         left_rows, right_rows = (probe_rows, build_rows) if swap else (build_rows, probe_rows)
         if unsure_count:
             keep = build_rows >= 0
             unsure = np.flatnonzero(~keep)
             build_rows[unsure] = ~build_rows[unsure]
-            with explained(f"GEOS could not decide {predicate!r} for a pair of rows", shapely.errors.GEOSException):
-                keep[unsure] = decide(predicate, _objects(left, left_rows[unsure]), _objects(right, right_rows[unsure]))
+            keep[unsure] = _decide(predicate, left, left_rows[unsure], right, right_rows[unsure])
             left_rows, right_rows = left_rows[keep], right_rows[keep]
         if len(left_rows):
             yield left_rows, right_rows
 
 
+def overlapping_pairs(
+    boxes: Shapes, wanted: Flags, other: JoinInput, must_probe: bool, margin: float = 0.0
+) -> Iterator[tuple[Ints, Ints]]:
+    """The pairs whose boxes overlap. Only a side that probes saves work by striking rows from `wanted` meanwhile.
+
+    With a margin the boxes always probe, since real shapes would pass over the nodes that they do not touch.
+    """
+    if not len(wanted) or not other.wanted_count:
+        return
+    order = -1 if must_probe or margin or len(wanted) < other.wanted_count else 1
+    sides = Side(boxes, wanted, len(wanted), False), Side(other.shapes, other.wanted, len(other.wanted), False)
+    build, probe = sides[::order]
+    for build_rows, probe_rows, _ in _batches(build, probe._replace(margin=margin), _ALWAYS, _ANYONE):
+        yield (build_rows, probe_rows) if order == 1 else (probe_rows, build_rows)
+
+
+def verdicts(predicate: str, a: JoinInput, rows_a: Ints, b: JoinInput, rows_b: Ints) -> Flags:
+    """The kernel's NO, YES or UNSURE for given pairs. It is fastest when b is the larger."""
+    found = np.empty(len(rows_a), np.uint8)
+    judge_pairs(a.shapes, rows_a, b.shapes, rows_b, kernel_test(predicate), found)
+    return found
+
+
+def holds(predicate: str, a: JoinInput, rows_a: Ints, b: JoinInput, rows_b: Ints) -> Mask:
+    """For given pairs. Null and empty geometries match nothing."""
+    found = verdicts(predicate, a, rows_a, b, rows_b)
+    if (unsure := found == UNSURE).any():
+        found[unsure] = _decide(predicate, a, rows_a[unsure], b, rows_b[unsure])
+    return found.view(np.bool_)
+
+
+def _batches(build: Side, probe: Side, test: Test, owner: Owner) -> Iterator[tuple[Ints, Ints, int]]:
+    progress = start_join()
+    while progress.next_probe[0] >= 0:
+        build_rows, probe_rows = np.empty(BATCH_PAIRS, np.int32), np.empty(BATCH_PAIRS, np.int32)
+        count, unsure_count = find_pairs(build, probe, test, owner, progress, build_rows, probe_rows)
+        if count:
+            yield build_rows[:count], probe_rows[:count], unsure_count
+
+
+def _decide(predicate: str, a: JoinInput, rows_a: Ints, b: JoinInput, rows_b: Ints) -> Mask:
+    with explained(f"GEOS could not decide {predicate!r} for a pair of rows", shapely.errors.GEOSException):
+        return decide(predicate, a.objects(rows_a), b.objects(rows_b))
+
+
 def _only_points(shapes: Shapes) -> bool:
     return shapes.boxes.xmin is shapes.boxes.xmax
-
-
-def _objects(side: JoinInput, rows: Ints) -> Repeated:
-    distinct, positions = np.unique(rows, return_inverse=True)
-    return Repeated(to_objects(side.wkb(distinct)), positions)

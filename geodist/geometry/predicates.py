@@ -9,7 +9,7 @@ import shapely
 from numpy.typing import NDArray
 
 from geodist.errors import unknown
-from geodist.geometry.wkb import Objects
+from geodist.geometry.wkb import Objects, is_valid
 from geodist.kernels.join import KINDS, NO, UNSURE, Test
 from geodist.kernels.relate import A_IN, A_ON, A_OUT, B_IN, B_ON, B_OUT, CROSSED, DOUBT, MEETS, RELATIONS, TOUCHED
 from geodist.kernels.shapes import AREAS, LINES, POINTS
@@ -41,6 +41,9 @@ class Repeated(NamedTuple):
 
     def at(self, pairs: Mask) -> Objects:
         return self.distinct[self.positions[pairs]]
+
+    def all(self) -> Objects:
+        return self.distinct[self.positions]
 
     def subset(self, pairs: Mask) -> "Repeated":
         used, positions = np.unique(self.positions[pairs], return_inverse=True)
@@ -93,6 +96,12 @@ def kernel_test(predicate: str) -> Test:
     point_on_line = has(A_ON | B_ON) & (a + b == POINTS + LINES)
     regular[:] = np.where(has(DOUBT | TOUCHED) | (has(CROSSED) & ~lines) | point_on_line, UNSURE, holds)
 
+    # Where edges meet, vertices clear of an area's edge may still tell.
+    a_straddles, b_straddles = has(A_IN) & has(A_OUT) & (b == AREAS), has(B_IN) & has(B_OUT) & (a == AREAS)
+    straddles = (a_straddles & (a == LINES)) | (b_straddles & (b == LINES))
+    if predicate in ("crosses", "touches"):
+        regular[straddles & has(CROSSED) & ~has(DOUBT | TOUCHED)] = predicate == "crosses"
+
     refuting = (A_OUT if predicate in (*_CONTAINERS.values(), "equals") else 0) | (
         B_OUT if predicate in (*_CONTAINERS, "equals") else 0
     )
@@ -120,4 +129,4 @@ def decide(predicate: str, left: Repeated, right: Repeated) -> Mask:
 
 def _is_plain_and_valid(geometries: Objects) -> Mask:
     is_collection = shapely.get_type_id(geometries) == shapely.GeometryType.GEOMETRYCOLLECTION
-    return np.asarray(~is_collection & shapely.is_valid(geometries))
+    return np.asarray(~is_collection & is_valid(geometries))

@@ -39,7 +39,7 @@ class Schema:
     def _by_name(self) -> dict[str, Column]:
         return {column.name: column for column in self.columns}
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(self._by_name)
 
@@ -70,7 +70,7 @@ class Schema:
         """Geometry is plain binary here, whichever extension types the process has registered."""
         return pa.schema([(column.name, column.type) for column in self.columns])
 
-    @property
+    @cached_property
     def geoarrow(self) -> pa.Schema:
         fields = [_geoarrow_field(column) for column in self.columns]
         return pa.schema(fields, None if self.geometry is None else {ACTIVE_GEOMETRY: self.geometry})

@@ -61,6 +61,11 @@ def to_objects(column: pa.Array) -> Objects:
     return np.asarray(shapely.from_wkb(column.to_numpy(zero_copy_only=False)))
 
 
+def is_valid(geometries: Objects) -> NDArray[np.bool_]:
+    """`shapely.is_valid` swaps the process's warning filters, and on threads can leave all warnings off for good."""
+    return np.asarray(shapely.lib.is_valid(geometries))
+
+
 def from_objects(geometries: Objects) -> pa.Array:
     return pa.array(shapely.to_wkb(geometries, flavor="iso", output_dimension=4), WKB)
 

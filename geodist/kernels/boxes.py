@@ -45,6 +45,11 @@ def grown(box: Box, other: Box) -> Box:
 
 
 @inline
+def padded(box: Box, margin: float) -> Box:
+    return box[0] - margin, box[1] - margin, box[2] + margin, box[3] + margin
+
+
+@inline
 def overlapping(boxes: Boxes, first: int, box: Box) -> int:
     """A bit for each of eight boxes that overlaps the given one."""
     across = (lanes(boxes.xmin, first) <= box[2]) & (lanes(boxes.xmax, first) >= box[0])

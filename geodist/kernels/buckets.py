@@ -16,8 +16,7 @@ class Buckets(NamedTuple):
 
 def group_rows(buckets: Ints, count: int) -> Buckets:
     """A counting sort. Each bucket is below `count`; rows with a negative one are left out."""
-    starts = np.bincount(buckets + 1, minlength=count + 1)
-    starts[0] = 0
+    _count(buckets, starts := np.zeros(count + 1, np.int64))
     grouped = Buckets(np.empty(starts.sum(), np.int32), starts.cumsum())
     _scatter(buckets, grouped.starts.copy(), grouped.rows)
     return grouped
@@ -36,6 +35,12 @@ def _select(buckets: Ints, wanted: Flags, rows: Ints) -> int:
         unchecked(rows)[count] = row
         count += unchecked(wanted)[buckets[row]]
     return count
+
+
+@kernel
+def _count(buckets: Ints, after: Longs) -> None:
+    for bucket in buckets:
+        after[bucket + 1] += bucket >= 0
 
 
 @kernel

@@ -2,9 +2,13 @@
 
 import functools
 import hashlib
+import importlib
 import os
+import pickle
+import pkgutil
 import sys
 import threading
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -30,7 +34,9 @@ R = TypeVar("R")
 # Without numba's runtime no reference is counted, which would cost an atomic operation for each array in each call.
 _OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _SCALARS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
-_loaders: list[Callable[[], object]] = []
+_BASIC = "tables and joins"
+_LATER = {"distance": "distances", "nearest": "distances", "raster": "pictures"}  # Modules compiled on first use.
+_loaders: dict[str, list[Callable[[], object]]] = defaultdict(list)
 _lock = threading.RLock()
 
 
@@ -46,6 +52,7 @@ def routine(function: Callable[P, R]) -> Callable[P, R]:
 
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
     """A function that Python calls. It has one signature, taken from its annotations."""
+    group = _LATER.get(function.__module__.rpartition(".")[2], _BASIC)
 
     @functools.cache
     def load() -> Callable[P, R]:
@@ -54,33 +61,40 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     @functools.cache
     def ready() -> Callable[P, R]:
         with _lock:
-            compile_kernels()
+            compile_kernels(group)
             return load()
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         return ready()(*args, **kwargs)
 
-    _loaders.append(load)
+    _loaders[group].append(load)
     return call
 
 
 @functools.cache
-def compile_kernels() -> None:
-    """Compile all kernels at once, unless an earlier process left them in the cache."""
+def compile_kernels(group: str = _BASIC) -> None:
+    """Compile a group of kernels at once, unless an earlier process left them in the cache."""
     with _lock:
-        marker = _cache_folder() / "complete"
+        marker = _cache_folder() / f"{group}.complete"
         if os.access(marker, os.W_OK):  # numba uses no cache that it cannot write to.
             return
         with suppress(OSError):
             marker.parent.mkdir(parents=True, exist_ok=True)
         keeps = os.access(marker.parent, os.W_OK)
         when = "once" if keeps else "in each process until NUMBA_CACHE_DIR names a writable folder,"
-        print(f"geodist: compiling kernels; this happens {when} and takes a few seconds", file=sys.stderr)
-        for load in _loaders:
+        print(f"geodist: compiling kernels for {group}; this happens {when} and takes a few seconds", file=sys.stderr)
+        for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
+            importlib.import_module(f"{__package__}.{module.name}")
+        for load in _loaders[group]:
             load()
         with suppress(OSError):
             marker.touch()
+
+
+def compile_all_kernels() -> None:
+    for group in dict.fromkeys([_BASIC, *_LATER.values()]):
+        compile_kernels(group)
 
 
 @functools.cache
@@ -101,7 +115,12 @@ def _compile(function: Callable[..., object]) -> object:
             dispatcher.enable_caching()
     finally:
         numba.config.CACHE_DIR = users_folder
-    dispatcher.compile(tuple(_numba_type(hint) for name, hint in hints.items() if name != "return"))
+    signature = tuple(_numba_type(hint) for name, hint in hints.items() if name != "return")
+    try:
+        dispatcher.compile(signature)
+    except (EOFError, pickle.UnpicklingError):  # A power cut or a full disk has cut a cached file short.
+        dispatcher.recompile()
+        dispatcher.compile(signature)
     dispatcher.disable_compile()
     return dispatcher
 

@@ -17,13 +17,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from geodist.kernels.boxes import box_at, encloses, overlapping
+from geodist.kernels.boxes import box_at, encloses, overlap, overlapping, padded
 from geodist.kernels.jit import Flags, Ints, Longs, inline, kernel
 from geodist.kernels.lanes import LANES, first_lanes
 from geodist.kernels.locate import INSIDE, OUTSIDE, UNDECIDED, locate
 from geodist.kernels.memory import unchecked, wide
-from geodist.kernels.relate import A_IN, B_OUT, RELATIONS, relate
-from geodist.kernels.shapes import AREAS, EMPTY, Shapes
+from geodist.kernels.relate import A_IN, B_OUT, RELATIONS, relate, relation_of
+from geodist.kernels.shapes import AREAS, EMPTY, LINES, Shapes
 from geodist.kernels.tiling import Cells, in_one_cell, reporting_cell
 from geodist.kernels.tree import MAX_LEVELS, SHIFT, node_box, node_of, top_level
 
@@ -42,6 +42,8 @@ class Side(NamedTuple):
     shapes: Shapes
     wanted: Flags  # Which rows take part.
     size: int
+    once: bool  # Whether a row is struck from `wanted` when it has a partner.
+    margin: float = 0.0  # By which a probing side's boxes are widened.
 
 
 class Test(NamedTuple):
@@ -73,7 +75,7 @@ def _step_groups(build: Side, probe: Side, progress: Progress, entries: range, d
     tree = build.shapes.row_tree
     for i, at in enumerate(entries):
         entry = progress.queues[at]
-        group = node_box(probe.shapes.row_tree, wide(0), entry >> _PROBE_SHIFT)
+        group = padded(node_box(probe.shapes.row_tree, wide(0), entry >> _PROBE_SHIFT), probe.margin)
         progress.masks[i] = overlapping(tree.nodes, node_of(tree, depth - 2, entry & _ROW), group)
 
 
@@ -81,7 +83,7 @@ def _step_groups(build: Side, probe: Side, progress: Progress, entries: range, d
 def _split_groups(build: Side, probe: Side, progress: Progress, entries: range, depth: int) -> None:
     for i, at in enumerate(entries):
         first, row = progress.queues[at] >> _PROBE_SHIFT, progress.queues[at] & _ROW
-        node = node_box(build.shapes.row_tree, depth - 1, row)
+        node = padded(node_box(build.shapes.row_tree, depth - 1, row), probe.margin)
         progress.masks[i] = overlapping(probe.shapes.boxes, first, node) & first_lanes(probe.size - first)
 
 
@@ -92,9 +94,9 @@ def _step_rows(build: Side, probe: Side, progress: Progress, entries: range, dep
     for i, at in enumerate(entries):
         entry = progress.queues[at]
         probe_row, row = entry >> _PROBE_SHIFT, entry & _ROW
-        box, node = box_at(probe.shapes.boxes, probe_row), node_box(tree, depth - 1, row)
+        box, node = padded(box_at(probe.shapes.boxes, probe_row), probe.margin), node_box(tree, depth - 1, row)
         place = UNDECIDED if probe.wanted[probe_row] else OUTSIDE
-        if encloses(box, node) & (place == UNDECIDED) & (probe.shapes.kinds[probe_row] == AREAS):
+        if encloses(box, node) & (place == UNDECIDED) & (LINES <= probe.shapes.kinds[probe_row] <= AREAS):
             place = INSIDE if entry & _IS_INSIDE else locate(probe.shapes, probe_row, node)
             progress.queues[at] |= _IS_INSIDE if place == INSIDE else 0
         near = overlapping(children, row if depth == 1 else node_of(tree, depth - 2, row), box)
@@ -131,6 +133,23 @@ def _step(build: Side, probe: Side, owner: Owner, progress: Progress, queue: int
                 progress.queues[at] |= _IS_CONTESTED
 
 
+@inline
+def _verdict(test: Test, kind_a: int, kind_b: int, relation: int) -> int:
+    return wide(test.verdicts[(wide(kind_a) * KINDS + wide(kind_b)) * RELATIONS + relation])
+
+
+@kernel
+def judge_pairs(first: Shapes, rows_a: Ints, second: Shapes, rows_b: Ints, test: Test, verdicts: Flags) -> None:
+    """The verdict on given pairs. Those whose boxes do not overlap get NO."""
+    a, b = unchecked(first), unchecked(second)
+    for i in range(len(verdicts)):
+        row_a, row_b = wide(rows_a[i]), wide(rows_b[i])
+        verdicts[i] = NO
+        if overlap(box_at(a.boxes, row_a), box_at(b.boxes, row_b)):
+            relation = relation_of(a, row_a, b, row_b, test.enough)
+            verdicts[i] = _verdict(unchecked(test), a.kinds[row_a], b.kinds[row_b], relation)
+
+
 @kernel
 def find_pairs(
     building: Side, probing: Side, testing: Test, owning: Owner, state: Progress, rows: Ints, probe_rows: Ints
@@ -162,17 +181,21 @@ def find_pairs(
         for at in range(progress.lengths[0]):
             entry = progress.queues[at]
             probe_row, row = entry >> _PROBE_SHIFT, entry & _ROW
-            if not build.wanted[row]:
+            if not build.wanted[row] & probe.wanted[probe_row]:
                 continue
             if entry & _IS_CONTESTED:
                 cell = reporting_cell(owner.cells, box_at(a.boxes, row), box_at(b.boxes, probe_row))
                 if cell % owner.cells.slots != owner.slot:
                     continue
             relation = A_IN | B_OUT if entry & _IS_INSIDE else relate(a, row, b, probe_row, test.enough)
-            verdict = test.verdicts[(wide(a.kinds[row]) * KINDS + wide(b.kinds[probe_row])) * RELATIONS + relation]
+            verdict = _verdict(test, a.kinds[row], b.kinds[probe_row], relation)
             unchecked(rows)[count] = ~row if verdict == UNSURE else row
             unchecked(probe_rows)[count] = probe_row
             count += verdict != NO
             unsure += verdict == UNSURE
+            if build.once:
+                build.wanted[row] = verdict != YES
+            if probe.once:
+                probe.wanted[probe_row] = verdict != YES
         progress.lengths[0] = 0
     return count, unsure

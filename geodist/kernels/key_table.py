@@ -56,9 +56,8 @@ def _visit(table: KeyTable, keys: HashedKeys, inserting: bool, found: Ints) -> N
         # A large table misses the processor's cache three times for each key, so later keys are asked for early.
         if row + 3 * _AHEAD < len(found):
             prefetch(cells, _tag(keys, row + 3 * _AHEAD) & last_cell)
-            if not inserting:
-                prefetch(held.offsets, max(cells[_tag(keys, row + 2 * _AHEAD) & last_cell], 0) & _ROW)
-                prefetch(held.data, held.offsets[max(cells[_tag(keys, row + _AHEAD) & last_cell], 0) & _ROW])
+            prefetch(held.offsets, max(cells[_tag(keys, row + 2 * _AHEAD) & last_cell], 0) & _ROW)
+            prefetch(held.data, held.offsets[max(cells[_tag(keys, row + _AHEAD) & last_cell], 0) & _ROW])
         found[row] = ABSENT
         if keys.keys.has_null[row]:
             continue

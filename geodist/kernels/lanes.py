@@ -13,6 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from geodist.kernels.jit import Floats, inline
+from geodist.kernels.memory import address_of
 
 # An array that is read by lanes needs this many spare items after its end.
 LANES = 8
@@ -31,12 +32,23 @@ _FLOATS, _TRUTHS = _Vector("FloatLanes", ir.DoubleType()), _Vector("TruthLanes",
 
 def _load(_: Any, array: Any, first: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data = (
-            args[0] if isinstance(array, types.CPointer) else context.make_array(array)(context, builder, args[0]).data
-        )
+        data = address_of(context, builder, array, args[0])
         return builder.load(builder.bitcast(builder.gep(data, [args[1]]), _FLOATS.llvm.as_pointer()), align=8)
 
     return _FLOATS(array, types.int64), generate
+
+
+def _spread(builder: Any, number: Any) -> Any:
+    first = builder.insert_element(_FLOATS.llvm(ir.Undefined), number, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+
+
+def _dot(_: Any, x: Any, y: Any, dx: Any, dy: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        across, upwards = (builder.fmul(args[i], _spread(builder, args[i + 2]), flags=["contract"]) for i in (0, 1))
+        return builder.fadd(across, upwards, flags=["contract"])
+
+    return _FLOATS(_FLOATS, _FLOATS, types.float64, types.float64), generate
 
 
 def _masks(_: Any, low: Any, high: Any) -> Any:
@@ -68,9 +80,7 @@ def _define(function: Any, symbol: str) -> None:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         if symbol == "&":
             return builder.and_(*args)
-        first = builder.insert_element(_FLOATS.llvm(ir.Undefined), args[1], ir.IntType(32)(0))
-        everywhere = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
-        return builder.fcmp_ordered(symbol, args[0], everywhere)
+        return builder.fcmp_ordered(symbol, args[0], _spread(builder, args[1]))
 
     type_callable(function)(lambda context: lambda a, b: _TRUTHS if (a, b) == operands else None)
     lower_builtin(function, *operands)(generate)
@@ -85,14 +95,18 @@ _define(operator.and_, "&")
 if TYPE_CHECKING:
 
     def lanes(array: Floats, first: int) -> Floats: ...
+    def dot(x: Floats, y: Floats, dx: float, dy: float) -> Floats: ...
     def masks(low: object, high: object) -> int: ...
     def trailing_zeros(bits: int) -> int: ...
+    def leading_zeros(bits: int) -> int: ...
     def ones(bits: int) -> int: ...
 
 else:
     lanes = intrinsic(_load)
+    dot = intrinsic(_dot)
     masks = intrinsic(_masks)  # Two sets of truths, as the low and the high byte of one number.
-    trailing_zeros, ones = _bit_count("cttz", ir.IntType(1)(0)), _bit_count("ctpop")
+    trailing_zeros, leading_zeros = (_bit_count(name, ir.IntType(1)(0)) for name in ("cttz", "ctlz"))
+    ones = _bit_count("ctpop")
 
 
 @inline

@@ -10,7 +10,7 @@ from geodist.kernels.jit import Box, inline, routine
 from geodist.kernels.lanes import trailing_zeros
 from geodist.kernels.memory import wide
 from geodist.kernels.orientation import COLLINEAR, LEFT, side
-from geodist.kernels.shapes import AREAS, POINTS, Shapes, span
+from geodist.kernels.shapes import AREAS, HOLE, POINTS, Shapes, span
 from geodist.kernels.tree import FANOUT, climb, next_near, node_box, node_stop, top_level
 
 OUTSIDE, INSIDE = 0, 1
@@ -99,7 +99,7 @@ def _locate_in_paths(shapes: Shapes, row: int, box: Box) -> int:
                 return wide(INSIDE if box[0] == box[2] and box[1] == box[3] else UNDECIDED)
         else:
             place = _locate_in_path(shapes, first, after - 1, box)
-            is_hole = shapes.paths.is_hole[path] != 0
+            is_hole = shapes.paths.roles[path] == HOLE
             if not is_hole:
                 in_earlier_part |= in_this_part
             if place >= ON_EDGE:

@@ -6,7 +6,7 @@ from geodist.kernels.memory import wide
 RIGHT, COLLINEAR, LEFT, UNCLEAR = -1, 0, 1, 2
 
 _ROUNDING = 1e-15
-_UNDERFLOW = 1e-280
+UNDERFLOW = 1e-280
 
 
 @inline
@@ -16,7 +16,7 @@ def side(ax: float, ay: float, bx: float, by: float, x: float, y: float) -> int:
     # The first term covers this arithmetic. The second keeps a few ulps of distance from the line, because GEOS rounds
     # each crossing to a vertex, and one that falls on an existing vertex changes the topology that it sees.
     margin = abs(first) + abs(second) + 2 * (abs(x) + abs(y)) * (abs(bx - ax) + abs(by - ay))
-    if abs(first - second) > _ROUNDING * margin + _UNDERFLOW:
+    if abs(first - second) > _ROUNDING * margin + UNDERFLOW:
         return 2 * wide(first > second) - 1
     both_zero = (ax == x or by == y) and (ay == y or bx == x)
     return wide(COLLINEAR if both_zero else UNCLEAR)

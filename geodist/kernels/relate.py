@@ -1,9 +1,9 @@
 """Facts about how two rows lie to each other, from which every predicate is read."""
 
-from geodist.kernels.boxes import box_at, encloses, overlap
-from geodist.kernels.edges import SCAN_EDGES, scan_edges
+from geodist.kernels.boxes import box_at, encloses, grown, overlap
+from geodist.kernels.edges import FEW_EDGES, SCAN_EDGES, scan_beside, scan_edges
 from geodist.kernels.jit import Box, inline, routine
-from geodist.kernels.lanes import trailing_zeros
+from geodist.kernels.lanes import leading_zeros, trailing_zeros
 from geodist.kernels.locate import INSIDE, ON_EDGE, OUTSIDE, UNDECIDED, locate, next_path
 from geodist.kernels.memory import wide
 from geodist.kernels.orientation import COLLINEAR, UNCLEAR, side
@@ -20,6 +20,10 @@ DOUBT = 256  # Some test was too close to call.
 RELATIONS = 512
 
 MEETS = A_IN | A_ON | B_IN | B_ON | CROSSED | TOUCHED
+
+Span = tuple[int, int]  # First and stop of some edges.
+
+_LEEWAY = 1e-14  # Of the coordinates' size. Edges that are farther apart are so for `side` too.
 
 
 @inline
@@ -55,18 +59,34 @@ def _near_edges(shapes: Shapes, edge: int, stop: int, box: Box) -> tuple[int, in
 
 
 @inline
-def _contact_with_edge(a: Shapes, row: int, ends: Box, box: Box, enough: int) -> int:
+def _contact_with_few(a: Shapes, first: int, near: int, b: Shapes, few: Span, leeway: float, enough: int) -> int:
+    """Of a's edges that have a bit, with a few of b's. Repeated vertices make edges of no length, which meet none."""
     found = wide(0)
+    while near:
+        ours, box = _edge(a, first + trailing_zeros(near))
+        near &= near - 1
+        close = scan_beside(b.paths, few[0], few[1], ours, leeway)
+        while close:
+            theirs, their_box = _edge(b, few[0] + trailing_zeros(close))
+            close &= close - 1
+            if overlap(box, their_box) and ours[:2] != ours[2:] and theirs[:2] != theirs[2:]:
+                found |= _edge_contact(ours, theirs)
+                if found & enough:
+                    return found
+    return found
+
+
+@inline
+def _contact_with_row(a: Shapes, row: int, b: Shapes, few: Span, leeway: float, enough: int) -> int:
+    found, box = wide(0), _edge(b, few[0])[1]
+    for vertex in range(few[0] + 2, few[1] + 1):
+        box = grown(box, (b.paths.x[vertex], b.paths.y[vertex], b.paths.x[vertex], b.paths.y[vertex]))
     path, path_stop = span(a.paths.row_starts, row)
     while path < path_stop and not found & enough:
         edge, vertex_stop = span(a.paths.starts, path)
         while edge < vertex_stop - 1:
             first, near = _near_edges(a, edge, vertex_stop - 1, box)
-            while near:
-                ours = _edge(a, first + trailing_zeros(near))[0]
-                near &= near - 1
-                if ours[:2] != ours[2:]:
-                    found |= _edge_contact(ours, ends)
+            found |= _contact_with_few(a, first, near, b, few, leeway, enough)
             edge = first + SCAN_EDGES
         path = next_path(a, path + 1, path_stop, box)
     return found
@@ -74,24 +94,37 @@ def _contact_with_edge(a: Shapes, row: int, ends: Box, box: Box, enough: int) ->
 
 @routine
 def _contact(a: Shapes, row_a: int, b: Shapes, row_b: int, enough: int) -> int:
-    """How the edges of two rows meet. Repeated vertices make edges of no length, which are passed over."""
+    """How the edges of two rows meet. Those of b that are near a go to it a few at a time, unless a has only a few."""
     found = wide(0)
     box_a = box_at(a.boxes, row_a)
+    leeway = _LEEWAY * (_magnitude(box_a) + _magnitude(box_at(b.boxes, row_b)))
+    path, path_stop = span(a.paths.row_starts, row_a)
+    start, after = span(a.paths.starts, path)
+    is_short = (path_stop - path == 1) & (after - 1 - start <= FEW_EDGES)
     path, path_stop = span(b.paths.row_starts, row_b)
     while path < path_stop:
         edge, vertex_stop = span(b.paths.starts, path)
         while edge < vertex_stop - 1:
             first, near = _near_edges(b, edge, vertex_stop - 1, box_a)
-            while near:
-                ends, box = _edge(b, first + trailing_zeros(near))
-                near &= near - 1
-                if ends[:2] != ends[2:]:
-                    found |= _contact_with_edge(a, row_a, ends, box, enough)
-                    if found & enough:
-                        return found
+            if is_short:
+                found |= _contact_with_few(b, first, near, a, (start, after - 1), leeway, enough)
+                near = wide(0)
+            while near and not found & enough:
+                low = trailing_zeros(near)
+                group = near >> low & (1 << FEW_EDGES) - 1
+                near ^= group << low
+                few = first + low, first + low + 64 - leading_zeros(group)
+                found |= _contact_with_row(a, row_a, b, few, leeway, enough)
+            if found & enough:
+                return found
             edge = first + SCAN_EDGES
         path = next_path(b, path + 1, path_stop, box_a)
     return found
+
+
+@inline
+def _magnitude(box: Box) -> float:
+    return max(-box[0], box[2]) + max(-box[1], box[3])
 
 
 @inline
@@ -113,6 +146,20 @@ def _place_paths(a: Shapes, row_a: int, b: Shapes, row_b: int, shift: int, enoug
         place = locate(b, row_b, (x, y, x, y)) if overlap((x, y, x, y), box_b) else OUTSIDE
         found |= _fact(place, a.kinds[row_a] == POINTS, shift)
         path = next_path(a, path + 1, stop, box_b)
+    return found
+
+
+@routine
+def _place_vertices(a: Shapes, row_a: int, b: Shapes, row_b: int, shift: int, found: int, enough: int) -> int:
+    """Add whether any vertex of a lies inside the area b, and any outside. That settles most pairs whose edges meet."""
+    path, stop = span(a.paths.row_starts, row_a)
+    both = (A_IN | A_OUT) << shift
+    for vertex in range(wide(a.paths.starts[path]), wide(a.paths.starts[stop])):
+        if found & both == both or found & both & enough:
+            break
+        x, y = a.paths.x[vertex], a.paths.y[vertex]
+        place = locate(b, row_b, (x, y, x, y))
+        found |= _fact(place, False, shift) if place <= INSIDE else 0
     return found
 
 
@@ -145,6 +192,17 @@ def relate(a: Shapes, row_a: int, b: Shapes, row_b: int, enough: int) -> int:
     if not found & enough and (kind_b == POINTS or kind_a == AREAS):
         found |= _place_paths(b, row_b, a, row_a, wide(B_SHIFT), enough)
     if not found & enough and min(kind_a, kind_b) != POINTS:
-        # With an area, a crossing leaves nothing more to learn: all but `intersects` then go to GEOS.
+        # With an area, the edges have nothing more to tell after one crossing.
         found |= _contact(a, row_a, b, row_b, enough | (CROSSED if max(kind_a, kind_b) == AREAS else 0))
+        if found & (CROSSED | TOUCHED) and not enough & CROSSED:
+            if kind_b == AREAS and not enough & B_OUT:
+                found = _place_vertices(a, row_a, b, row_b, wide(0), found, enough)
+            elif kind_a == AREAS:
+                found = _place_vertices(b, row_b, a, row_a, wide(B_SHIFT), found, enough)
     return found
+
+
+@routine
+def relation_of(a: Shapes, row_a: int, b: Shapes, row_b: int, enough: int) -> int:
+    """The same as a call, for kernels that seldom need it."""
+    return relate(a, row_a, b, row_b, enough)

@@ -3,6 +3,7 @@
 A path is one point, one line string or one ring. Only x and y are kept.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +17,13 @@ from geodist.kernels.tree import FANOUT, Tree, build_tree
 POINTS, LINES, AREAS = 0, 1, 2
 IRREGULAR = 3  # Left to GEOS: collections, empty members, collapsed paths, holes that leave their shell's box.
 EMPTY = 4  # Null or empty.
+HOLE = 3  # A path's role is this, or else the dimension of what it is a part of.
 
 
 class Paths(NamedTuple):
     row_starts: Ints  # each row's first path, and one past the last
     starts: Ints  # each path's first vertex, and one past the last
-    is_hole: Flags
+    roles: Flags
     x: Floats
     y: Floats
 
@@ -42,7 +44,7 @@ def index_shapes(kinds: Flags, boxes: Boxes, paths: Paths) -> Shapes:
         tree = build_tree(boxes, *_leaves(len(kinds)))
         return Shapes(kinds, Boxes(x, y, x, y), paths._replace(starts=paths.row_starts, x=x, y=y), tree, tree, tree)
     vertices = Boxes(paths.x, paths.y, paths.x, paths.y)
-    first_paths, path_stops = _leaves(len(paths.is_hole))
+    first_paths, path_stops = _leaves(len(paths.roles))
     first_edges, edge_stops = _leaves(len(paths.x))
     edge_stops[:-1] += 1
     return Shapes(
@@ -53,6 +55,23 @@ def index_shapes(kinds: Flags, boxes: Boxes, paths: Paths) -> Shapes:
         build_tree(vertices, paths.starts[first_paths], paths.starts[path_stops]),
         build_tree(vertices, first_edges, edge_stops),
     )
+
+
+def only_boxes(boxes: Boxes, tree: Tree | None = None) -> Shapes:
+    """Rows of which a join can tell nothing but that their boxes overlap."""
+    tree, none = tree or build_tree(boxes, *_leaves(len(boxes.xmin))), np.empty(0, np.int32)
+    paths = Paths(none, none, np.empty(0, np.uint8), np.empty(0), np.empty(0))
+    return Shapes(all_alike(len(boxes.xmin), IRREGULAR), boxes, paths, tree, tree, tree)
+
+
+def all_alike(count: int, flag: int) -> Flags:
+    """Shared, so never to be changed. To fill a new array takes as long as a small join."""
+    return _filled(1 << count.bit_length(), flag)[:count]
+
+
+@cache
+def _filled(count: int, flag: int) -> Flags:
+    return np.full(count, flag, np.uint8)
 
 
 def _leaves(items: int) -> tuple[Ints, Ints]:

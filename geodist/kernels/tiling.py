@@ -27,13 +27,17 @@ class Cells(NamedTuple):
 ONE_CELL = Cells(1, 0, (0.0, 0.0, 1.0, 1.0), np.empty(0), np.empty(0, np.uint8), np.empty(0, np.int32), ~0)
 
 
-def route(cells: Cells, boxes: Boxes) -> Buckets:
-    """Bucket 2s has the home rows of slot s, and bucket 2s + 1 its copies. Rows with no box are at home in slot 0."""
+def route(cells: Cells, boxes: Boxes, most_copies: int) -> Buckets | None:
+    """Bucket 2s has the home rows of slot s, and bucket 2s + 1 its copies. Rows with no box are at home in slot 0.
+
+    None if there would be too many copies.
+    """
     starts = np.zeros(2 * cells.slots + 1, np.int64)
-    _route(cells, boxes, starts[1:], np.empty(0, np.int32), np.full(cells.slots + 1, -1))
+    if not _route(cells, boxes, starts[1:], np.empty(0, np.int32), np.full(cells.slots + 1, -1), most_copies):
+        return None
     starts = starts.cumsum()
     rows = np.empty(starts[-1], np.int32)
-    _route(cells, boxes, starts.copy(), rows, np.full(cells.slots + 1, -1))
+    _route(cells, boxes, starts.copy(), rows, np.full(cells.slots + 1, -1), most_copies)
     return Buckets(rows, starts)
 
 
@@ -80,7 +84,7 @@ def _place(bucket: int, row: int, cursors: Longs, rows: Ints) -> None:
 
 
 @kernel
-def _route(tiling: Cells, boxes: Boxes, cursors: Longs, rows: Ints, work: Longs) -> None:
+def _route(tiling: Cells, boxes: Boxes, cursors: Longs, rows: Ints, work: Longs, room: int) -> bool:
     """With no room in `rows`, only count. `work` is the last row put in each slot for a grid, or a stack for a tree."""
     cells = unchecked(tiling)
     for row in range(len(boxes.xmin)):
@@ -101,6 +105,7 @@ def _route(tiling: Cells, boxes: Boxes, cursors: Longs, rows: Ints, work: Longs)
                     if work[slot] != row:
                         work[slot], unreached = row, unreached - 1
                         _place(2 * slot + 1, row, cursors, rows)
+                        room -= 1
                 if unreached == 0:
                     break
         else:
@@ -116,3 +121,7 @@ def _route(tiling: Cells, boxes: Boxes, cursors: Longs, rows: Ints, work: Longs)
                         work[depth], depth = cells.children[2 * node + 1], depth + 1
                 elif ~node != home:
                     _place(2 * ~node + 1, row, cursors, rows)
+                    room -= 1
+        if room < 0:
+            return False
+    return True

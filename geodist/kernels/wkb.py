@@ -8,7 +8,7 @@ from geodist.kernels.boxes import INFINITY, NO_BOX, Boxes, blank_boxes, encloses
 from geodist.kernels.jit import ArrowBytes, ArrowOffsets, Box, Flags, Ints, Longs, inline, kernel
 from geodist.kernels.lanes import LANES
 from geodist.kernels.memory import read_float64, read_uint32, unchecked, wide
-from geodist.kernels.shapes import AREAS, EMPTY, IRREGULAR, LINES, POINTS, Paths
+from geodist.kernels.shapes import AREAS, EMPTY, HOLE, IRREGULAR, LINES, POINTS, Paths
 
 MAX_NESTING = 32
 
@@ -46,7 +46,7 @@ def _decode(data: ArrowBytes, offsets: ArrowOffsets, present: Flags, keep_paths:
     path_count, vertex_count = _read(data, offsets, present, found, paths, keep_paths, np.empty(2 * MAX_NESTING, int))
     if keep_paths:
         paths.starts.resize(path_count + 1, refcheck=False)
-        paths.is_hole.resize(path_count, refcheck=False)
+        paths.roles.resize(path_count, refcheck=False)
         paths.x.resize(vertex_count + LANES, refcheck=False)
         paths.y.resize(vertex_count + LANES, refcheck=False)
         paths = paths._replace(x=paths.x[:vertex_count], y=paths.y[:vertex_count])
@@ -163,7 +163,7 @@ def _read(
                 box = grown(box, bounds)
                 kind = POINTS if shape == _POINT else LINES if shape == _LINE else AREAS
                 if keep:
-                    paths.is_hole[path] = ring > 0
+                    paths.roles[path] = HOLE if ring > 0 else kind
                     paths.starts[path + 1] = vertex + count
                 path, vertex = path + 1, vertex + count
             while pending == 0 and depth > 0:

@@ -5,16 +5,18 @@ from contextlib import suppress
 from dataclasses import replace
 
 import pyarrow as pa
-import sqlglot
 from sqlglot import exp
 
 from geodist.errors import GeodistError
 from geodist.geometry.schema import Schema
 from geodist.operators import engine
-from geodist.operators.aggregates import Aggregate, Parts
+from geodist.operators.aggregates import Aggregate, Parts, Union
 from geodist.operators.binding import Scope, bind, resolve
 from geodist.operators.expressions import Expression, Reference, Sql
-from geodist.operators.syntax import function_name, to_sql
+from geodist.operators.parser import parse_text
+from geodist.operators.spatial_aggregates import is_spatial_aggregate, spelled_out, united_geometry
+from geodist.operators.syntax import arguments_of, function_name, to_sql
+from geodist.partitioning.keys import key_kind
 
 _WIDER = {"FLOAT": "DOUBLE", "UBIGINT": "HUGEINT"} | dict.fromkeys(
     ["TINYINT", "SMALLINT", "INTEGER", "UTINYINT", "USMALLINT", "UINTEGER"], "BIGINT"
@@ -28,9 +30,11 @@ def bind_aggregates(
     aggregates: dict[str, Aggregate] = {}
     outer = {}
     for output, tree in trees.items():
-        holder = exp.Paren(this=tree.copy())
-        for node in list(holder.walk(prune=_is_aggregate)):
-            if _is_aggregate(node):
+        holder = spelled_out(tree, schema)
+        for mean in list(holder.find_all(exp.Avg)):
+            _make_exact(mean, schema)
+        for node in list(holder.walk(prune=is_aggregate)):
+            if is_aggregate(node):
                 name = f"{output} (aggregate {len(aggregates)})"
                 aggregates[name] = _bind_aggregate(node, schema, f"a{len(aggregates)}")
                 node.replace(exp.column(name, quoted=True))
@@ -41,26 +45,47 @@ def bind_aggregates(
         outer[output] = holder
     if not keys and not aggregates:
         raise GeodistError("agg needs at least one aggregate, as in agg(rows='count(*)').")
-    columns = [*(schema[key] for key in keys), *(replace(a.call.result, name=name) for name, a in aggregates.items())]
+    for key in keys if any(aggregate.union for aggregate in aggregates.values()) else ():
+        key_kind(schema[key])
+    columns = [*(schema[key] for key in keys), *(replace(a.result, name=name) for name, a in aggregates.items())]
     grouped = Schema(tuple(columns), None)
     outputs = {name: bind(tree, grouped, to_sql(trees[name])) for name, tree in outer.items()}
     return aggregates, {key: Reference(schema[key]) for key in keys} | outputs
 
 
-def _is_aggregate(node: exp.Expr) -> bool:
-    if isinstance(node, exp.Filter | exp.WithinGroup | exp.IgnoreNulls):
+def _make_exact(mean: exp.Avg, schema: Schema) -> None:
+    """DuckDB's mean of intervals can be off by a microsecond for each row."""
+    if isinstance(mean.this, exp.Distinct | exp.Order) or mean.this.find(exp.AggFunc):
+        return
+    if pa.types.is_duration(bind(mean.this, schema).result.type):
+        mean.set("this", exp.Anonymous(this="epoch_us", expressions=[mean.this]))
+        whole = mean.parent if isinstance(mean.parent, exp.Filter) and mean.arg_key == "this" else mean
+        whole.replace(exp.Anonymous(this="to_microseconds", expressions=[exp.cast(whole.copy(), "BIGINT")]))
+
+
+def is_aggregate(node: exp.Expr) -> bool:
+    if isinstance(node, exp.Filter | exp.WithinGroup | exp.IgnoreNulls) or is_spatial_aggregate(node):
         return True
     name = function_name(node)
-    return isinstance(node, exp.AggFunc) or name in engine.function_names("function_type = 'aggregate'")
+    return isinstance(node, exp.AggFunc) or name in engine.function_names().aggregates
 
 
 def _bind_aggregate(tree: exp.Expr, schema: Schema, prefix: str) -> Aggregate:
+    if is_spatial_aggregate(tree):
+        counting = _bind_aggregate(exp.Count(this=exp.Star()), schema, prefix)
+        return counting._replace(union=Union(united_geometry(tree, schema), tree.meta.get("what", "ST_Union")))
     scope, text = Scope(schema, prefix=prefix), to_sql(tree)
     call = scope.rewrite(tree)
     problem = f"Cannot compute {text[:200]!r}"
     [whole] = engine.describe(f"SELECT {to_sql(call)} FROM rows", scope.types, scope.params, problem)
     parts = next(_ways_in_parts(call, scope, whole.sql_type), None)
-    return Aggregate(Sql(scope.result(tree, text, whole.type), scope.inputs, to_sql(call), scope.params), parts)
+    result = scope.result(tree, text, whole.type)
+    is_plain_list = (
+        function_name(call) in ("list", "array_agg")
+        and [type(argument) for argument in arguments_of(call)] == [exp.Column]
+        and list(scope.types.values()) in ([pa.large_binary()], [pa.large_string()])
+    )
+    return Aggregate(Sql(result, scope.inputs, to_sql(call), scope.params, scope.guards), parts, None, is_plain_list)
 
 
 def _ways_in_parts(call: exp.Expr, scope: Scope, result_type: str) -> Iterator[Parts]:
@@ -74,7 +99,7 @@ def _ways_in_parts(call: exp.Expr, scope: Scope, result_type: str) -> Iterator[P
     if name is None or function.find(exp.Distinct, exp.Order, exp.Collate):
         return
     # Under an unknown name, the call keeps its arguments just as DuckDB will see them.
-    arguments = sqlglot.parse_one(f"unknown_{to_sql(function)}", "duckdb").expressions
+    arguments = parse_text(f"unknown_{to_sql(function)}")[0].expressions
     if name == "count" and all(isinstance(argument, exp.Star) for argument in arguments):
         name, arguments = "count_star", []
     if not all(argument.find(exp.Column) for argument in arguments[1:]):

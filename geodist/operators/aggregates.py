@@ -5,14 +5,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from geodist.geometry.buffers import single
 from geodist.geometry.schema import Column, Schema
+from geodist.kernels.buckets import group_rows
+from geodist.kernels.key_table import build_table, hashed
 from geodist.operators import engine
 from geodist.operators.base import Context, Operator
-from geodist.operators.batch import Batch, resized
-from geodist.operators.expressions import Sql
+from geodist.operators.batch import Batch, Values, concatenated, resized
+from geodist.operators.expressions import Expression, Sql
+from geodist.partitioning.keys import encode, exactly_ordered, kind_of
 
 _CHUNK_BYTES = 32 << 20
 _PROBLEM = "Cannot aggregate"
@@ -25,9 +29,20 @@ class Parts(NamedTuple):
     finish: str  # SQL that gives the value from states.
 
 
+class Union(NamedTuple):
+    geometry: Expression
+    what: str  # The operation, as a notice about repairs names it.
+
+
 class Aggregate(NamedTuple):
     call: Sql
     parts: Parts | None  # None if it needs all of a group's rows in one place.
+    union: Union | None = None  # If so, the call only counts the group's rows, and the union takes its place.
+    is_plain_list: bool = False  # Of its one input, which is text or bytes.
+
+    @property
+    def result(self) -> Column:
+        return (self.union.geometry if self.union else self.call).result
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,18 +60,22 @@ class Grouping:
 
     @cached_property
     def inputs(self) -> tuple[Column, ...]:
-        used = (column for aggregate in self.aggregates.values() for column in aggregate.call.columns())
+        reads = (each.union.geometry if each.union else each.call for each in self.aggregates.values())
+        used = (column for expression in reads for column in expression.columns())
         return tuple({column.name: column for column in (*self.keys, *used)}.values())
 
     @cached_property
     def outputs(self) -> tuple[Column, ...]:
-        return (*self.keys, *(replace(each.call.result, name=name) for name, each in self.aggregates.items()))
+        return (*self.keys, *(replace(each.result, name=name) for name, each in self.aggregates.items()))
 
     @cached_property
     def states(self) -> tuple[Column, ...]:
         return (*self.keys, *(Column(name, parts.state_type) for name, parts in self._parts.items()))
 
     def whole(self, batches: Sequence[Batch]) -> Batch:
+        has_lists = any(each.is_plain_list for each in self.aggregates.values())
+        if has_lists and batches and self.keys and all(kind_of(key.type) for key in self.keys):
+            return self._with_lists(concatenated(batches, Schema(self.inputs, None)))
         return self._of_rows([each.call.sql for each in self.aggregates.values()], batches, self.outputs)
 
     def export(self, batch: Batch) -> Batch:
@@ -73,12 +92,33 @@ class Grouping:
     def _parts(self) -> dict[str, Parts]:
         return {name: each.parts for name, each in self.aggregates.items() if each.parts}
 
+    def _with_lists(self, batch: Batch) -> Batch:
+        """DuckDB copies each member of a list several times. Here a list is a run of the rows, ordered by group."""
+        keys = encode([part for key in self.keys for part in exactly_ordered(batch.array(key.name))])
+        firsts = build_table(hashed(keys._replace(has_null=np.zeros_like(keys.has_null)))).first_rows
+        is_first = firsts == np.arange(batch.length)
+        numbers = (is_first.cumsum(dtype=np.int32) - 1)[firsts]
+        rows, starts = group_rows(numbers, int(is_first.sum()))
+        result = batch.renamed({key.name: key.name for key in self.keys}).take(rows[starts[:-1]])
+        others = {name: each for name, each in self.aggregates.items() if not each.is_plain_list}
+        for name, each in self.aggregates.items():
+            if each.is_plain_list:
+                [members] = each.call.inputs.values()
+                lists = pa.LargeListArray.from_arrays(starts, members.evaluate(batch).at(rows).array())
+                result = result.beside(Batch(len(lists), {name: Values.of(lists.cast(each.result.type))}))
+        if not others:
+            return result
+        number = Column("#".join(batch.columns) + "#", pa.int32())
+        rest = Grouping((number,), others).whole([batch.beside(Batch.from_arrow(pa.table({number.name: numbers})))])
+        in_order = group_rows(rest.array(number.name).to_numpy().copy(), rest.length).rows
+        return result.beside(rest.renamed({name: name for name in others}).take(in_order))
+
     def _of_rows(self, calls: list[str], batches: Sequence[Batch], outputs: tuple[Column, ...]) -> Batch:
-        columns = {
-            alias: pa.chunked_array([expression.evaluate(batch).array() for batch in batches], expression.result.type)
-            for aggregate in self.aggregates.values()
-            for alias, expression in aggregate.call.inputs.items()
-        }
+        columns = {}
+        for aggregate in self.aggregates.values():
+            arrays = [aggregate.call.arrays(batch) for batch in batches]
+            for alias, expression in aggregate.call.inputs.items():
+                columns[alias] = pa.chunked_array([each[alias] for each in arrays], expression.result.type)
         params = {name: value for each in self.aggregates.values() for name, value in each.call.params.items()}
         return self._run(calls, batches, columns, params, outputs)
 
@@ -111,14 +151,12 @@ class ExportStates:
 
     child: Operator
     grouping: Grouping
+    batch_bytes: int
 
     def batches(self, context: Context) -> Iterator[Batch]:
         batches = self.child.batches(context)
-        if self.grouping.only_counts:
-            count = sum(batch.length for batch in batches)
-            return iter([Batch.from_arrow(pa.table({name: [count] for name in self.grouping.aggregates}))])
         if self.grouping.inputs:
-            batches = resized(batches, Schema(self.grouping.inputs, None), _CHUNK_BYTES)
+            batches = resized(batches, Schema(self.grouping.inputs, None), min(_CHUNK_BYTES, self.batch_bytes // 2))
         return map(self.grouping.export, batches)
 
 

@@ -3,23 +3,24 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeVar
 
 from geodist.operators.batch import Batch
-from geodist.storage.cache import Cache
+from geodist.storage.allocators import give_back
+from geodist.storage.cache import Cache, resident
 
 T = TypeVar("T")
 
 _REUSED_BYTES = 256 << 20
 
 
-@dataclass
 class Context:
-    """Lives as long as one task."""
+    """Lives as long as one task, or as one thread works on a stage."""
 
-    tallies: Counter[tuple[str, str]] = field(default_factory=Counter)
-    reused: Cache = field(default_factory=lambda: Cache(_REUSED_BYTES))
+    def __init__(self, batch_bytes: int = _REUSED_BYTES) -> None:
+        self.tallies: Counter[tuple[str, str]] = Counter()
+        self.reused = Cache(min(_REUSED_BYTES, 2 * batch_bytes))
 
 
 class Operator(Protocol):
@@ -53,8 +54,11 @@ class Held(NamedTuple):
     bytes: int
 
     def load(self, context: Context, index: Callable[[Batch], T]) -> list[T]:
-        return context.reused.get(
-            id(self.operator),
-            lambda: [index(batch) for batch in self.operator.batches(context)],
-            lambda _: min(self.bytes, _REUSED_BYTES),
-        )
+        size = min(self.bytes, context.reused.limit)
+
+        def compute() -> list[T]:
+            if context.reused.make_room(size):
+                give_back(resident.limit)
+            return [index(batch) for batch in self.operator.batches(context)]
+
+        return context.reused.get(id(self.operator), compute, lambda _: size)

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from geodist.geometry.buffers import byte_offsets, single
+from geodist.geometry.buffers import VARYING, WORTH_A_KERNEL, add_value_bytes, single, taken
 from geodist.geometry.extents import take_boxes
 from geodist.geometry.schema import Schema
 from geodist.kernels.boxes import Boxes
@@ -18,7 +18,7 @@ from geodist.operators.blocks import Block, MemoryBlock
 
 T = TypeVar("T")
 
-_ROW_OVERHEAD = 24  # What handling a row costs, however narrow it is.
+ROW_OVERHEAD = 24  # What handling a row costs, however narrow it is.
 
 
 class Values(NamedTuple):
@@ -36,9 +36,13 @@ class Values(NamedTuple):
     def repeating(cls, one: pa.Array, length: int) -> "Values":
         return cls.of(one)._replace(rows=np.zeros(length, np.int32))
 
+    def at(self, chosen: Ints | np.typing.NDArray[np.bool_]) -> "Values":
+        positions = np.asarray(np.flatnonzero(chosen) if chosen.dtype == np.bool_ else chosen, np.int32)
+        return self._replace(rows=positions if self.rows is None else self.rows[positions])
+
     def array(self) -> pa.Array:
         whole = self.block.column(self.name)
-        return whole if self.rows is None else whole.take(self.rows)
+        return whole if self.rows is None else taken(whole, self.rows)
 
     def boxes(self) -> Boxes:
         whole = self.block.boxes(self.name)
@@ -74,8 +78,8 @@ class Batch:
 
     def take(self, positions: Ints) -> "Batch":
         selections = {id(values.rows): values.rows for values in self.columns.values()}
-        taken = {key: positions if rows is None else rows[positions] for key, rows in selections.items()}
-        columns = {name: values._replace(rows=taken[id(values.rows)]) for name, values in self.columns.items()}
+        chosen = {key: positions if rows is None else rows[positions] for key, rows in selections.items()}
+        columns = {name: values._replace(rows=chosen[id(values.rows)]) for name, values in self.columns.items()}
         return Batch(len(positions), columns)
 
     def where(self, mask: np.typing.NDArray[np.bool_]) -> "Batch":
@@ -89,15 +93,17 @@ class Batch:
         return Batch(self.length, {**self.columns, **other.columns})
 
     def to_arrow(self, schema: Schema) -> pa.Table:
-        # Columns that share their row numbers are taken in one call.
+        if self.length >= WORTH_A_KERNEL:
+            return pa.Table.from_arrays([self.array(name) for name in schema.names], schema=schema.arrow)
+        # Short columns that share their row numbers are taken in one call.
         groups: dict[int, dict[str, pa.Array]] = defaultdict(dict)
         for name in schema.names:
             block, source, rows = self.columns[name]
             groups[id(rows)][name] = block.column(source)
         for group in groups.values():
             if (rows := self.columns[next(iter(group))].rows) is not None:
-                taken = pa.RecordBatch.from_arrays(list(group.values()), list(group)).take(rows)
-                group.update(zip(list(group), taken.columns, strict=True))
+                chosen = pa.RecordBatch.from_arrays(list(group.values()), list(group)).take(rows)
+                group.update(zip(list(group), chosen.columns, strict=True))
         return pa.Table.from_arrays([groups[id(self.columns[n].rows)][n] for n in schema.names], schema=schema.arrow)
 
 
@@ -114,6 +120,8 @@ def resized(batches: Iterable[Batch], schema: Schema, size: int) -> Iterator[Bat
     for batch in batches:
         sizes = row_bytes(batch, schema)
         for start, stop in runs(sizes, 2 * size):
+            if held:  # Its values are taken now, since a few rows of a join would keep whole blocks in memory.
+                held[-1] = Batch.from_arrow(held[-1].to_arrow(schema))
             held.append(batch if stop - start == batch.length else batch.take(np.arange(start, stop, dtype=np.int32)))
             held_bytes += int(sizes[start:stop].sum())
             if held_bytes >= size:
@@ -125,15 +133,13 @@ def resized(batches: Iterable[Batch], schema: Schema, size: int) -> Iterator[Bat
 
 def row_bytes(batch: Batch, schema: Schema) -> Longs:
     """Found without taking any value, since a join may have repeated a huge one in every row."""
-    sizes = np.full(batch.length, _ROW_OVERHEAD)
-    for column in schema.columns:
-        block, name, rows = batch.columns[column.name]
-        whole = block.column(name)
-        if column.type in (pa.large_binary(), pa.large_string()):
-            offsets = byte_offsets(whole)
-            sizes += np.diff(offsets) if rows is None else offsets[rows + 1] - offsets[rows]
-        else:
-            sizes += whole.nbytes // max(len(whole), 1)
+    columns = [batch.columns[name] for name in schema.names]
+    wholes = [values.block.column(values.name) for values in columns]
+    even = sum(whole.nbytes // max(len(whole), 1) for whole in wholes if whole.type not in VARYING)
+    sizes = np.full(batch.length, ROW_OVERHEAD + even)
+    for values, whole in zip(columns, wholes, strict=True):
+        if whole.type in VARYING:
+            add_value_bytes(whole, values.rows, sizes)
     return sizes
 
 

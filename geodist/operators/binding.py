@@ -1,44 +1,32 @@
 """Checks a parsed expression against a schema, and finds its type."""
 
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from datetime import date
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 import shapely
 from sqlglot import exp
 
-from geodist.errors import GeodistError, unknown
+from geodist.errors import GeodistError
 from geodist.geometry import wkb
-from geodist.geometry.crs import Crs, parse_crs, require_same_crs
-from geodist.geometry.functions import ARROW_TYPES, BOXES, BYTES, FUNCTIONS, GEOMETRY, INTEGER, NUMBER, TEXT
 from geodist.geometry.schema import Column, Schema
 from geodist.operators import engine
-from geodist.operators.batch import Batch
-from geodist.operators.expressions import (
-    AsGeometry,
-    Call,
-    Condition,
-    Constant,
-    Constraint,
-    Expression,
-    Reference,
-    Sql,
+from geodist.operators.call_binding import bind_call, bind_cast, folded, is_list_of_bytes, shared_crs
+from geodist.operators.calls import AsGeometry
+from geodist.operators.expressions import Constant, Expression, Guard, Reference, Sql
+from geodist.operators.syntax import (
+    SPATIAL_AGGREGATES,
+    arguments_of,
+    function_name,
+    reads_the_clock,
+    to_sql,
 )
-from geodist.operators.syntax import arguments_of, cannot_fail, conjuncts, function_name, reads_the_clock, to_sql
-from geodist.partitioning.keys import kind_of
 
 _PICKING = {"coalesce", "nullif", "any_value", "first", "last", "min", "max", "arg_min", "arg_max", "mode"}
-_KEY_KINDS = {NUMBER: "number", INTEGER: "number", TEXT: "text", BYTES: "bytes"}
-# For each comparison with the column on its left: whether the other side bounds it from below, and from above.
-_BOUNDS: dict[type, tuple[bool, bool]] = {
-    exp.EQ: (True, True),
-    exp.GT: (True, False),
-    exp.GTE: (True, False),
-    exp.LT: (False, True),
-    exp.LTE: (False, True),
+_OPERATORS: dict[type, str] = {
+    exp.ArrayOverlaps: "&&. Use ST_Intersects, with ST_Envelope to compare boxes",
+    exp.Distance: "<->. Use ST_Distance, or ST_KNN in a join",
 }
 
 
@@ -50,10 +38,11 @@ class Scope:
     prefix: str = ""  # Keeps names apart where several share a query.
     inputs: dict[str, Expression] = field(default_factory=dict)
     params: dict[str, Any] = field(default_factory=dict)
+    guards: dict[str, Guard] = field(default_factory=dict)
 
     def rewrite(self, tree: exp.Expr) -> exp.Expr:
         """A copy in which columns, geometry and ST_ functions have become inputs."""
-        holder = exp.Paren(this=tree.copy())
+        holder, calls = exp.Paren(this=tree.copy()), []
         for node in list(holder.walk(prune=_is_outside_duckdb)):
             if isinstance(node, exp.Column):
                 identifier = node.parts[0]
@@ -62,12 +51,36 @@ class Scope:
                 node is not holder.this and reads_the_clock(node) and not node.find(exp.Column)
             ):
                 # The clock is read once, here, so that all slots see the same time.
-                node.replace(exp.Column(this=self.alias(bind(node, self.schema))))
+                calls.append(node.replace(exp.Column(this=self.alias(bind(node, self.schema)))))
             elif isinstance(node, exp.Placeholder):
                 name = f"{self.prefix}p{len(self.params)}_"
                 self.params[name] = node.meta["value"]
                 node.set("this", name)
+        for column in list(holder.find_all(exp.Column)):
+            if column.name in self.inputs and self.inputs[column.name].result.is_geometry:
+                self._treat_as_geometry(column)
+        for call in calls:
+            if self.inputs[call.name].names and (guard := _guard(call)):
+                self.guards[call.name] = guard
         return holder.this  # type: ignore[no-any-return]
+
+    def _treat_as_geometry(self, column: exp.Column) -> None:
+        """Mends what DuckDB would do to it, which sees only bytes."""
+        shape, node = self.inputs[column.name], cast(exp.Expr, column)
+        while isinstance(node.parent, exp.Paren):
+            node = node.parent
+        if instead := _OPERATORS.get(type(node.parent)):
+            raise GeodistError(f"Geometry has no operator {instead}.")
+        if isinstance(node.parent, exp.Cast) and node.parent.to.is_type(*exp.DataType.TEXT_TYPES):
+            text = bind_call("ST_AsText", [shape], shape.result.name)
+            if isinstance(shape, Reference):  # Other parts may share its alias.
+                column.set("this", self.alias(text))
+            else:
+                self.inputs[column.name] = text
+        for other in _alternatives(node):
+            if other.is_string:
+                read = bind(exp.Anonymous(this="ST_GeomFromText", expressions=[other.copy()]), self.schema)
+                other.replace(exp.Column(this=self.alias(read)))
 
     def alias(self, expression: Expression) -> exp.Identifier:
         """Columns keep their names for DuckDB's messages, but it ignores their case and we do not."""
@@ -86,10 +99,16 @@ class Scope:
         """What only picks one of some geometries, as COALESCE and any_value do, gives geometry."""
         call = tree.this if isinstance(tree, exp.Filter | exp.IgnoreNulls) else tree
         picks = isinstance(call, exp.Case | exp.If) or function_name(call) in _PICKING
-        blobs = [expression.result for expression in self.inputs.values() if expression.result.type == wkb.WKB]
+        sources = list(self.inputs.values())
+        if function_name(call) in ("arg_min", "arg_max") and kind == wkb.WKB:
+            sources = [bind(arguments_of(call)[0], self.schema)]
+        blobs = [source.result for source in sources if source.result.type == wkb.WKB]
         if picks and kind == wkb.WKB and blobs and all(blob.is_geometry for blob in blobs):
-            return Column(text, kind, True, _shared_crs(list(self.inputs.values())))
-        return Column(text, kind)
+            return Column(text, kind, True, shared_crs(sources))
+        if isinstance(call, exp.Bracket) and kind == wkb.WKB and not blobs and (crs := shared_crs(sources)):
+            return Column(text, kind, True, crs)  # An item of a list of geometries.
+        # A list of geometries keeps their CRS for the functions that take one.
+        return Column(text, kind, crs=shared_crs(sources) if is_list_of_bytes(kind) else None)
 
 
 def bind(tree: exp.Expr, schema: Schema, text: str | None = None) -> Expression:
@@ -100,17 +119,9 @@ def bind(tree: exp.Expr, schema: Schema, text: str | None = None) -> Expression:
     if isinstance(tree, exp.Placeholder) and isinstance(shape := tree.meta["value"], shapely.Geometry):
         value, _ = wkb.standardized(wkb.from_objects(np.array([shape])), lambda _: "a parameter")
         return Constant(Column(text, wkb.WKB, is_geometry=True), value)
-    expression = _bind_call(tree, schema, text) if _is_outside_duckdb(tree) else _bind_sql(tree, schema, text)
-    return expression if expression.names else Constant(expression.result, expression.evaluate(Batch(1, {})).array())
-
-
-def bind_condition(tree: exp.Expr, schema: Schema, text: str | None = None) -> Condition:
-    expression = bind(tree, schema, text)
-    is_null = isinstance(expression, Constant) and expression.value.null_count == 1
-    if expression.result.type != pa.bool_() and not is_null:
-        raise GeodistError(f"The filter {expression.result.name!r} gives {expression.result.type}, not true or false.")
-    constraints = filter(None, (_constraint(part, schema) for part in conjuncts(tree)))
-    return Condition(expression, tuple(constraints), cannot_fail(tree))
+    if _is_cast_to_geometry(tree):
+        return folded(bind_cast(bind(tree.this, schema), tree.args["to"].is_type("geography"), text))
+    return folded(_bind_call(tree, schema, text) if _is_outside_duckdb(tree) else _bind_sql(tree, schema, text))
 
 
 def resolve(name: str, schema: Schema) -> Column:
@@ -122,84 +133,77 @@ def resolve(name: str, schema: Schema) -> Column:
 def _is_outside_duckdb(node: exp.Expr) -> bool:
     if isinstance(node, exp.Placeholder):
         return isinstance(node.meta["value"], shapely.Geometry)
-    return (function_name(node) or "").startswith("st_")
+    return _is_cast_to_geometry(node) or (function_name(node) or "").startswith("st_")
+
+
+def _is_cast_to_geometry(node: exp.Expr) -> bool:
+    if not (isinstance(node, exp.Cast) and node.to.is_type("geometry", "geography")):
+        return False
+    if isinstance(node, exp.TryCast) or node.to.expressions:
+        raise GeodistError(f"The cast {to_sql(node)[:200]!r} is not supported. Use ST_GeomFromText or ST_SetSRID.")
+    return True
+
+
+def _alternatives(node: exp.Expr) -> list[exp.Expr]:
+    """All values of the COALESCE or CASE of which this is one."""
+    choice = node.parent
+    if isinstance(choice, exp.Coalesce):
+        return arguments_of(choice)
+    if not isinstance(choice, exp.If | exp.Case) or node.arg_key == "this":
+        return []
+    choice = choice.parent if choice.parent and choice.arg_key == "ifs" else choice
+    branches = [choice, *choice.args.get("ifs", [])]
+    return [value for each in branches for key in ("true", "false", "default") if (value := each.args.get(key))]
 
 
 def _bind_sql(tree: exp.Expr, schema: Schema, text: str) -> Expression:
+    aggregate = tree.find(exp.AggFunc)
+    if aggregate and function_name(aggregate) in engine.function_names().aggregates:
+        raise GeodistError(f"{text[:200]!r} is computed for each row, so it cannot hold aggregates. Use agg.")
     scope = Scope(schema)
     sql = to_sql(scope.rewrite(tree))
     # A WHERE clause refuses aggregates, whose values would depend on the slots.
     query = f"SELECT {sql} FROM rows WHERE ({sql}) IS NULL"
     [described] = engine.describe(query, scope.types, scope.params, f"Cannot compute {text[:200]!r}")
     result = scope.result(tree, text, described.type)
-    expression = Sql(result, scope.inputs, sql, scope.params)
+    expression = Sql(result, scope.inputs, sql, scope.params, scope.guards)
     return AsGeometry(result, {"": expression}) if result.is_geometry else expression
 
 
 def _bind_call(tree: exp.Expr, schema: Schema, text: str) -> Expression:
     name = function_name(tree) or ""
-    if name not in FUNCTIONS:
-        raise unknown("function", text.partition("(")[0], [function.name for function in FUNCTIONS.values()])
-    function, arguments = FUNCTIONS[name], [bind(argument, schema) for argument in arguments_of(tree)]
-    kinds = [GEOMETRY if kind == BOXES else kind for kind in function.arguments]
-    if len(arguments) != len(kinds) or not all(map(_accepts, kinds, arguments)):
-        given = ", ".join("geometry" if a.result.is_geometry else str(a.result.type) for a in arguments)
-        raise GeodistError(f"{function.name} takes ({', '.join(kinds)}), not ({given}).")
-    is_geometry, crs = function.result == GEOMETRY, _shared_crs(arguments)
-    result = Column(text, ARROW_TYPES[function.result], is_geometry, crs if is_geometry else None)
-    if name == "st_setsrid":
-        if not isinstance(code := arguments[1], Constant):
-            raise GeodistError("ST_SetSRID takes one EPSG code for all rows.")
-        result = replace(result, crs=parse_crs(code.value[0].as_py() or None))
-    if name in ("st_setsrid", "st_geomfromwkb"):
-        return AsGeometry(result, {"": arguments[0]})
-    return Call(result, {str(i): argument for i, argument in enumerate(arguments)}, name)
+    if name == "st_dump":
+        raise GeodistError("ST_Dump gives several rows, so it can only be used in select or assign.")
+    arguments = [bind(argument, schema) for argument in arguments_of(tree)]
+    if name in SPATIAL_AGGREGATES and len(arguments) == 1 and arguments[0].result.is_geometry:
+        raise GeodistError(f"{text[:200]!r} is an aggregate. Use it in agg, and not inside another aggregate.")
+    return bind_call(tree.name if isinstance(tree, exp.Anonymous) else name, arguments, text)
 
 
-def _accepts(kind: str, argument: Expression) -> bool:
-    return argument.result.is_geometry if kind == GEOMETRY else kind_of(argument.result.type) == _KEY_KINDS[kind]
+def _guard(node: exp.Expr) -> Guard | None:
+    """What the CASE, COALESCE and FILTER around a node require of the rows that reach it."""
+    guard: exp.Expr = exp.true()
+    while (parent := node.parent) is not None:
+        tests: list[tuple[exp.Expr, bool]] = []  # In order: a condition, and whether the node is reached if it holds.
+        if isinstance(parent, exp.Lambda | exp.Comprehension):
+            guard = exp.true()
+        elif isinstance(parent, exp.If) and node.arg_key != "this":
+            tests = [(_when(parent), node.arg_key == "true")]
+        elif isinstance(parent, exp.Case) and node.arg_key != "this":
+            tests = [(_when(branch), False) for branch in parent.args["ifs"][: node.index]]
+        elif isinstance(parent, exp.Coalesce) and node.arg_key != "this":
+            earlier = [parent.this, *parent.expressions[: node.index]]
+            tests = [(exp.paren(value).is_(exp.null()).not_(), False) for value in earlier]
+        elif isinstance(parent, exp.Filter) and node.arg_key == "this":
+            tests = [(parent.expression.this, True)]
+        if tests:
+            branches = [exp.If(this=test.copy(), true=guard if reached else exp.false()) for test, reached in tests]
+            guard = exp.Case(ifs=branches, default=exp.false() if tests[0][1] else guard)
+        node = parent
+    reads = frozenset(column.parts[0].name for column in guard.find_all(exp.Column))
+    return Guard(to_sql(guard), reads) if isinstance(guard, exp.Case) else None
 
 
-def _shared_crs(expressions: list[Expression]) -> Crs:
-    """Geometry that an expression makes or is given has no CRS of its own, and takes on that of the rest."""
-    known = [e.result for e in expressions if e.result.is_geometry and (e.result.crs or isinstance(e, Reference))]
-    for other in known[1:]:
-        require_same_crs(known[0].crs, other.crs, repr(known[0].name), repr(other.name))
-    return known[0].crs if known else None
-
-
-def _constraint(node: exp.Expr, schema: Schema) -> Constraint | None:
-    """Only integers, text or dates with their like, where Python compares as DuckDB does."""
-    column, operands, (is_low, is_high) = node.this, [], (True, True)
-    if type(node) in _BOUNDS:
-        operands, (is_low, is_high) = [node.expression], _BOUNDS[type(node)]
-        if isinstance(node.expression.unnest(), exp.Column):
-            column, operands, is_low, is_high = node.expression, [node.this], is_high, is_low
-    elif isinstance(node, exp.In):
-        operands = node.expressions or [node.args.get("field")]
-    elif isinstance(node, exp.Between) and not node.args.get("symmetric"):
-        operands = [node.args["low"], node.args["high"]]
-    if not operands or not isinstance(column := column.unnest(), exp.Column) or len(column.parts) > 1:
-        return None
-    known = resolve(column.name, schema)
-    values = [_literal(operand) for operand in operands]
-    if isinstance(node, exp.In) and not node.expressions:
-        values = values[0] if isinstance(values[0], list) else []
-    wanted = int if pa.types.is_integer(known.type) else {pa.large_string(): str, pa.date32(): date}.get(known.type)
-    if wanted is date:
-        with suppress(TypeError, ValueError):
-            values = [date.fromisoformat(value) for value in values]
-    if {type(value) for value in values} != {wanted} or (wanted is int and max(map(abs, values)) >= 2**63):
-        return None
-    listed = tuple(values) if isinstance(node, exp.In | exp.EQ) else None
-    return Constraint(known.name, min(values) if is_low else None, max(values) if is_high else None, listed)
-
-
-def _literal(node: exp.Expr | None) -> Any:
-    node = node and node.unnest()
-    if isinstance(node, exp.Cast) and node.to.is_type("date") and node.this.is_string:
-        with suppress(ValueError):
-            return date.fromisoformat(node.this.name)
-    if isinstance(node, exp.Placeholder):
-        return node.meta["value"]
-    return node.to_py() if node and (isinstance(node, exp.Literal) or node.is_int) else None
+def _when(branch: exp.Expr) -> exp.Expr:
+    subject = branch.parent.this if isinstance(branch.parent, exp.Case) and branch.arg_key == "ifs" else None
+    return exp.paren(branch.this) if subject is None else exp.paren(subject).eq(exp.paren(branch.this))

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
 
 import pyarrow as pa
@@ -13,8 +13,11 @@ from geodist.geometry.schema import Schema
 from geodist.kernels.boxes import Boxes
 from geodist.storage.cache import resident, size_in_bytes
 from geodist.storage.slot_files import SlotFile, read_column, read_ranges
+from geodist.storage.store import Store
 
 T = TypeVar("T")
+
+_READ_PASSES = 2  # The memory that reading a column takes, in multiples of its size.
 
 
 class Block(ABC):
@@ -44,12 +47,21 @@ class FileBlock(Block):
     files: Sequence[SlotFile]
     schema: Schema
     ordered: str | None  # The geometry column by which each file is in Hilbert order.
+    store: Store
+    in_use: dict[tuple[str, ...], Any] | None = field(default=None, kw_only=True)
+
+    def for_batch(self) -> "FileBlock":
+        """A copy that holds on to what it has given. Or else a small cache has it read again for each run of rows."""
+        return replace(self, in_use={})
 
     def column(self, name: str) -> pa.Array:
         return self.derive(("arrow", name), lambda: self._read(name))
 
     def derive(self, key: tuple[str, ...], compute: Callable[[], T]) -> T:
-        return resident.get((self.paths, key), compute, size_in_bytes)
+        in_use = {} if self.in_use is None else self.in_use
+        if key not in in_use:
+            in_use[key] = resident.get((self.paths, key), compute, size_in_bytes)
+        return cast("T", in_use[key])
 
     def index(self, name: str) -> SpatialIndex:
         def decode() -> SpatialIndex:
@@ -64,14 +76,18 @@ class FileBlock(Block):
 
     def value_range(self, name: str) -> tuple[Any, Any] | None:
         return (
-            self.derive(("ranges",), lambda: read_ranges(self.paths[0], self.files[0])).get(name)
+            self.derive(("ranges",), lambda: read_ranges(self.paths[0], self.files[0], self.store)).get(name)
             if len(self.paths) == 1
             else None
         )
 
     def _read(self, name: str) -> pa.Array:
         column, position = self.schema[name], self.schema.names.index(name)
-        parts = [read_column(*each, column, position) for each in zip(self.paths, self.files, strict=True)]
+        resident.make_room(_READ_PASSES * sum(file.column_bytes[position] for file in self.files))
+        parts = [
+            resident.peek(((path,), ("arrow", name))) or read_column(path, file, column, position, self.store)
+            for path, file in zip(self.paths, self.files, strict=True)
+        ]
         return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
 
 

@@ -25,7 +25,7 @@ class Compute(Step):
     outputs: Mapping[str, Expression]
 
     def apply(self, batch: Batch, context: Context) -> Batch:
-        return Batch(batch.length, {name: expression.evaluate(batch) for name, expression in self.outputs.items()})
+        return Batch(batch.length, {name: each.as_output(batch, context) for name, each in self.outputs.items()})
 
 
 @dataclass(eq=False)
@@ -80,7 +80,8 @@ def _codes(column: Values) -> Codes | None:
     block, name, rows = column
 
     def encode() -> Codes | None:
-        if len(block.column(name)[: _MOST_CODES * 4].unique()) > _MOST_CODES:
+        trial = block.column(name)[: _MOST_CODES * 4]
+        if len(trial.unique()) > len(trial) // 4:
             return None
         encoded = block.column(name).dictionary_encode(null_encoding="encode")
         fits = len(encoded.dictionary) <= _MOST_CODES

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -35,6 +35,25 @@ class Described(NamedTuple):
     type: pa.DataType
 
 
+class FunctionNames(NamedTuple):
+    aggregates: frozenset[str]
+    volatile: frozenset[str]
+    clocks: frozenset[str]
+
+
+class _Rows:
+    """Stands for each query's input in turn, since to register a table costs as much as a small query."""
+
+    table = pa.table({"nothing": pa.nulls(0, pa.bool_())})
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self.table.schema
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.table.__arrow_c_stream__(requested_schema)
+
+
 def run(sql: str, columns: Mapping[str, Any], length: int, params: Mapping[str, Any], problem: str) -> pa.Table:
     """The result of a query on the table `rows`."""
     return _query(sql, columns, length, params, problem)[1]
@@ -42,11 +61,22 @@ def run(sql: str, columns: Mapping[str, Any], length: int, params: Mapping[str, 
 
 def describe(sql: str, types: Mapping[str, pa.DataType], params: Mapping[str, Any], problem: str) -> list[Described]:
     """Check a query on no rows, and give the types that geodist keeps its results in."""
-    sql_types, table = _query(sql, {name: pa.nulls(0, kind) for name, kind in types.items()}, 0, params, problem)
+    if params:
+        return _described(sql, tuple(types.items()), problem, params)
+    return list(_remembered(sql, tuple(types.items()), problem))
+
+
+def _described(
+    sql: str, types: tuple[tuple[str, pa.DataType], ...], problem: str, params: Mapping[str, Any] | None = None
+) -> list[Described]:
+    sql_types, table = _query(sql, {name: pa.nulls(0, kind) for name, kind in types}, 0, params or {}, problem)
     return [
         Described(name, _KEPT_AS.get(name) or attribute(field).type)
         for name, field in zip(sql_types, table.schema, strict=True)
     ]
+
+
+_remembered = lru_cache(maxsize=1024)(_described)
 
 
 def as_type(values: pa.Array, kind: pa.DataType, problem: str) -> pa.Array:
@@ -66,9 +96,12 @@ def as_type(values: pa.Array, kind: pa.DataType, problem: str) -> pa.Array:
 
 
 @cache
-def function_names(condition: str) -> frozenset[str]:
-    names = _connection().execute(f"SELECT DISTINCT function_name FROM duckdb_functions() WHERE {condition}")
-    return frozenset(name for (name,) in names.fetchall())
+def function_names() -> FunctionNames:
+    """In one query, since DuckDB takes 35 ms to list its functions."""
+    kinds = ("function_type = 'aggregate'", "stability = 'VOLATILE'", "stability = 'CONSISTENT_WITHIN_QUERY'")
+    lists = ", ".join(f"list(function_name) FILTER ({kind})" for kind in kinds)
+    [names] = _connection().execute(f"SELECT {lists} FROM duckdb_functions()").fetchall()
+    return FunctionNames(*map(frozenset, names))
 
 
 def _query(
@@ -78,19 +111,27 @@ def _query(
 
     connection = _connection()
     with explained(problem, duckdb.Error, pa.ArrowException, OSError):
-        connection.register("rows", pa.table(dict(columns) or {"nothing": pa.nulls(length, pa.bool_())}))
+        _local.rows.table = pa.table(dict(columns) or {"nothing": pa.nulls(length, pa.bool_())})
         try:
             result = connection.sql(sql, params=dict(params) or None)
             return [str(kind) for kind in result.types], result.to_arrow_table(_ONE_BATCH)
         finally:
-            connection.unregister("rows")
+            _local.rows.table = _Rows.table
+
+
+@cache
+def _database() -> "duckdb.DuckDBPyConnection":
+    """It has no threads of its own: each query runs on the one that asks."""
+    import duckdb
+
+    return duckdb.connect(config=_SETTINGS)
 
 
 def _connection() -> "duckdb.DuckDBPyConnection":
     if not hasattr(_local, "connection"):
-        import duckdb
-
-        _local.connection = duckdb.connect(config=_SETTINGS)
+        _local.connection = _database().cursor()
         _local.connection.execute("SET TimeZone = 'UTC'")  # Workers in other zones must agree.
+        _local.rows = _Rows()
+        _local.connection.register("rows", _local.rows)
     connection: duckdb.DuckDBPyConnection = _local.connection
     return connection

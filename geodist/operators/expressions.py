@@ -2,19 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from graphlib import TopologicalSorter
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import shapely
 
-from geodist.errors import explained
-from geodist.geometry import wkb
-from geodist.geometry.buffers import present, single
-from geodist.geometry.functions import ARROW_TYPES, BOXES, FUNCTIONS, GEOMETRY
+from geodist.geometry.buffers import single
+from geodist.geometry.predicates import Mask
 from geodist.geometry.schema import Column
 from geodist.operators import engine
+from geodist.operators.base import Context
 from geodist.operators.batch import Batch, Values
 
 
@@ -24,6 +24,10 @@ class Expression(ABC):
 
     @abstractmethod
     def evaluate(self, batch: Batch) -> Values: ...
+
+    def as_output(self, batch: Batch, context: Context) -> Values:
+        """The same, where it is a whole column of a step and so can count what it does."""
+        return self.evaluate(batch)
 
     def columns(self) -> Iterator[Column]:
         """The input columns that it reads."""
@@ -54,7 +58,15 @@ class Constant(Expression):
     value: pa.Array
 
     def evaluate(self, batch: Batch) -> Values:
-        return Values.repeating(self.value, batch.length)
+        return self._held._replace(rows=np.zeros(batch.length, np.int32))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Constant, (self.result, self.value)  # Its index stays behind.
+
+    @cached_property
+    def _held(self) -> Values:
+        """One block for all batches, so that a geometry is indexed once."""
+        return Values.of(self.value)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,60 +85,43 @@ class Computed(Expression):
         return f"Cannot compute {self.result.name[:200]!r}"
 
 
+class Guard(NamedTuple):
+    """SQL that is true on the rows for which an input is needed."""
+
+    sql: str
+    reads: frozenset[str]
+
+
 @dataclass(frozen=True, eq=False)
 class Sql(Computed):
     """SQL text over its inputs, each under an alias."""
 
     sql: str
     params: Mapping[str, Any]
+    guards: Mapping[str, Guard] = field(default_factory=dict)
 
     def evaluate(self, batch: Batch) -> Values:
-        columns = {alias: expression.evaluate(batch).array() for alias, expression in self.inputs.items()}
-        table = engine.run(f"SELECT {self.sql} FROM rows", columns, batch.length, self.params, self.problem)
+        table = engine.run(f"SELECT {self.sql} FROM rows", self.arrays(batch), batch.length, self.params, self.problem)
         return Values.of(engine.as_type(single(table[0]), self.result.type, self.problem))
 
-
-@dataclass(frozen=True, eq=False)
-class AsGeometry(Computed):
-    """Its one input, checked as WKB and labelled with a CRS."""
-
-    def evaluate(self, batch: Batch) -> Values:
-        [expression] = self.inputs.values()
-        column = expression.evaluate(batch).array().cast(wkb.WKB)
-        return Values.of(wkb.standardized(column, lambda _: f"a row of {self.result.name[:200]!r}")[0])
-
-
-@dataclass(frozen=True, eq=False)
-class Call(Computed):
-    function: str
-
-    def evaluate(self, batch: Batch) -> Values:
-        function = FUNCTIONS[self.function]
-        inputs = [expression.evaluate(batch) for expression in self.inputs.values()]
-        valid = np.ones(batch.length, np.bool_)
-        for kind, (block, name, rows) in zip(function.arguments, inputs, strict=True):
-            if kind != BOXES:  # The box of a null is NaN, and reading it needs no WKB.
-                valid &= present(block.column(name))[slice(None) if rows is None else rows] != 0
-        given = Batch(batch.length, dict(zip(self.inputs, inputs, strict=True))).where(valid).columns.values()
-        with explained(self.problem, shapely.errors.ShapelyError, pa.ArrowException, NotImplementedError, ValueError):
-            arguments = [_argument(kind, values) for kind, values in zip(function.arguments, given, strict=True)]
-            results = function.implementation(*arguments)
-            if function.result == GEOMETRY:
-                column, _ = wkb.standardized(wkb.from_objects(results), lambda _: f"a result of {function.name}")
-            else:
-                column = pa.array(results, from_pandas=True).cast(self.result.type)
-        return Values.of(column if valid.all() else column.take(pa.array(valid.cumsum() - 1, mask=~valid)))
+    def arrays(self, batch: Batch) -> dict[str, pa.Array]:
+        """Its inputs. A guarded one is null on the rows that do not need it."""
+        found: dict[str, pa.Array] = {}
+        needs = {alias: self.guards[alias].reads if alias in self.guards else () for alias in self.inputs}
+        for alias in TopologicalSorter(needs).static_order():
+            needed = np.ones(batch.length, np.bool_)
+            if guard := self.guards.get(alias):
+                params = {name: value for name, value in self.params.items() if f"${name}" in guard.sql}
+                columns = {name: found[name] for name in guard.reads}
+                table = engine.run(f"SELECT {guard.sql} FROM rows", columns, batch.length, params, self.problem)
+                needed = np.asarray(single(table[0]))
+            found[alias] = spread(self.inputs[alias].evaluate(batch.where(needed)).array(), needed)
+        return found
 
 
-def _argument(kind: str, values: Values) -> Any:
-    if kind == BOXES:
-        return values.boxes()
-    if kind != GEOMETRY:
-        return values.array().cast(ARROW_TYPES[kind], safe=False).to_numpy(zero_copy_only=False)
-    if values.rows is None:
-        return wkb.to_objects(values.array())
-    distinct, positions = np.unique(values.rows, return_inverse=True)
-    return wkb.to_objects(values._replace(rows=distinct).array())[positions]
+def spread(values: pa.Array, places: Mask) -> pa.Array:
+    """The values at the marked places, and nulls between them."""
+    return values if len(values) == len(places) else values.take(pa.array(places.cumsum() - 1, mask=~places))
 
 
 class Constraint(NamedTuple):

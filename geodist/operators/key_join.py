@@ -90,7 +90,7 @@ class JoinKeys:
     def _indexed(self, context: Context) -> Iterator[tuple[int, Batch, Index]]:
         names = self.held_side.keys
         for number, held in enumerate(self.held):
-            for batch, index in held.load(context, lambda batch: (batch, _index(batch, names))):
+            for batch, index in held.load(context, lambda batch: (batch, key_index(batch, names))):
                 yield number, batch, index
 
 
@@ -115,7 +115,7 @@ def hashed_keys(batch: Batch, names: Sequence[str]) -> HashedKeys:
     return batch.derive("keys", names, lambda: hashed(encode([matchable(batch.array(name)) for name in names])))
 
 
-def _index(batch: Batch, names: Sequence[str]) -> Index:
+def key_index(batch: Batch, names: Sequence[str]) -> Index:
     def build() -> Index:
         table = build_table(hashed_keys(batch, names))
         repeats = ((table.first_rows != np.arange(batch.length)) & (table.first_rows != ABSENT)).any()

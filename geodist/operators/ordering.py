@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import ceil
 
 import numpy as np
+import pyarrow as pa
 
 from geodist.geometry.schema import Schema
-from geodist.operators.base import Context, Operator, Step
-from geodist.operators.batch import Batch, concatenated
+from geodist.operators.base import Apply, Context, Operator, Step
+from geodist.operators.batch import Batch, Values, concatenated
+from geodist.operators.columns import Cast, Compute
 from geodist.partitioning.base import Partitioning
 from geodist.partitioning.keyed import SortOrder
 
@@ -71,3 +74,48 @@ class Pick:
             start, picked = start + batch.length, int(stop)
             if picked == self.count:
                 return
+
+
+@dataclass(eq=False)
+class _Thin(Step):
+    share: float
+
+    def apply(self, batch: Batch, context: Context) -> Batch:
+        chosen = np.random.default_rng(0).choice(batch.length, ceil(batch.length * self.share), replace=False)
+        return batch.take(np.sort(chosen).astype(np.int32))
+
+
+def thinned(operator: Operator, share: float) -> Operator:
+    """About that share of the rows, drawn before their columns are computed."""
+    if isinstance(operator, Apply) and isinstance(operator.step, Compute | Cast):
+        return Apply(thinned(operator.child, share), operator.step)
+    return Apply(operator, _Thin(share))
+
+
+@dataclass(eq=False)
+class Skip:
+    child: Operator
+    count: int
+
+    def batches(self, context: Context) -> Iterator[Batch]:
+        surplus = self.count
+        for batch in self.child.batches(context):
+            if batch.length > surplus:
+                yield batch.take(np.arange(surplus, batch.length, dtype=np.int32)) if surplus else batch
+            surplus = max(surplus - batch.length, 0)
+
+
+@dataclass(eq=False)
+class Number:
+    """Adds a column that counts the rows, from `first` on."""
+
+    child: Operator
+    name: str
+    first: int
+
+    def batches(self, context: Context) -> Iterator[Batch]:
+        start = self.first
+        for batch in self.child.batches(context):
+            numbers = Values.of(pa.array(np.arange(start, start + batch.length)))
+            yield batch.beside(Batch(batch.length, {self.name: numbers}))
+            start += batch.length

@@ -6,37 +6,59 @@ import numpy as np
 
 from geodist.geometry.join import JoinInput, matching_pairs
 from geodist.kernels.buckets import group_rows
-from geodist.kernels.jit import Ints
+from geodist.kernels.jit import Floats, Ints
 from geodist.kernels.join import Owner
+from geodist.kernels.shapes import all_alike
 from geodist.operators.batch import Values
 from geodist.operators.repeats import expand
+
+Pairs = Iterator[tuple[Ints, Ints]]
 
 
 class Matchable:
     """A batch's geometry. Each row of its block is tested once, however often an earlier join has repeated it."""
 
-    def __init__(self, values: Values) -> None:
+    def __init__(self, values: Values, once: bool = False) -> None:
         block, name, rows = values
         index = block.index(name)
         size = len(index.shapes.kinds)
-        if index.ranks is not None:
-            rows = index.ranks if rows is None else index.ranks[rows]
-        self._positions = None if rows is None else group_rows(rows, size)
-        wanted = np.ones(size, np.bool_) if self._positions is None else np.diff(self._positions.starts) > 0
+        self._positions = None
+        if rows is None:
+            self._position_of, wanted = index.rows, np.ones(size, np.uint8) if once else all_alike(size, 1)
+        else:
+            shapes = rows if index.ranks is None else index.ranks[rows]
+            self._position_of, wanted = np.empty(size, np.int32), np.zeros(size, np.uint8)
+            self._position_of[shapes], wanted[shapes] = np.arange(len(shapes), dtype=np.int32), 1
         count = size if rows is None else int(np.count_nonzero(wanted))
+        if rows is not None and count < len(rows):
+            self._positions = group_rows(shapes, size)
         self.input = JoinInput(
-            index.shapes, lambda shapes: block.column(name).take(index.rows_of(shapes)), wanted.view(np.uint8), count
+            index.shapes, lambda shapes: block.column(name).take(index.rows_of(shapes)), wanted, count, once
         )
 
-    def expand(self, rows: Ints, partners: Ints) -> Iterator[tuple[Ints, Ints]]:
+    @property
+    def has_repeats(self) -> bool:
+        return self._positions is not None
+
+    def greatest(self, values: Floats) -> Floats:
+        """For each shape, from a value for each of the batch's rows. NaN counts as none."""
+        if self._positions is None:
+            return values if self._position_of is None else values.take(self._position_of, mode="clip")
+        return np.fmax.reduceat(np.append(values[self._positions.rows], np.nan), self._positions.starts[:-1])
+
+    def expand(self, shapes: Ints, partners: Ints) -> Pairs:
         """Turn numbers of shapes into positions in the batch, keeping each beside its partner."""
-        return iter([(rows, partners)]) if self._positions is None else expand(self._positions, rows, partners)
+        if self._positions is not None:
+            return expand(self._positions, shapes, partners)
+        return iter([(shapes if self._position_of is None else self._position_of[shapes], partners)])
 
 
-def matching_positions(
-    left: Matchable, right: Matchable, predicate: str, owner: Owner | None = None
-) -> Iterator[tuple[Ints, Ints]]:
-    for left_rows, right_rows in matching_pairs(left.input, right.input, predicate, owner):
-        for left_positions, partners in left.expand(left_rows, right_rows):
+def matching_positions(left: Matchable, right: Matchable, predicate: str, owner: Owner | None = None) -> Pairs:
+    return as_positions(left, right, matching_pairs(left.input, right.input, predicate, owner))
+
+
+def as_positions(left: Matchable, right: Matchable, pairs: Pairs) -> Pairs:
+    for left_shapes, right_shapes in pairs:
+        for left_positions, partners in left.expand(left_shapes, right_shapes):
             for right_positions, repeated in right.expand(partners, left_positions):
                 yield repeated, right_positions

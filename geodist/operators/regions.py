@@ -9,16 +9,16 @@ import shapely
 
 from geodist.errors import explained
 from geodist.geometry import wkb
+from geodist.geometry.antimeridian import kept_on_the_map
+from geodist.geometry.crs import Crs
 from geodist.geometry.cut import cut
 from geodist.geometry.extents import extent_of, meeting
 from geodist.geometry.predicates import Mask
-from geodist.geometry.schema import Schema
 from geodist.kernels.jit import Box
 from geodist.operators.base import Context, Step
 from geodist.operators.batch import Batch, Values
 from geodist.operators.blocks import MemoryBlock
 from geodist.operators.pairs import Matchable, matching_positions
-from geodist.partitioning.base import Partitioning
 
 
 @dataclass(eq=False)
@@ -40,27 +40,19 @@ class KeepMatching(Step):
     predicate: str
 
     def apply(self, batch: Batch, context: Context) -> Batch:
-        return batch.where(_matches(batch, self.column, self.geometry, self.predicate, context))
+        return batch.where(matches(batch.columns[self.column], _indexed(self.geometry, context), self.predicate))
 
 
 @dataclass(eq=False)
 class CutAt(Step):
     column: str
     region: bytes
+    crs: Crs
     table: str
 
     def apply(self, batch: Batch, context: Context) -> Batch:
-        on_edge = ~_matches(batch, self.column, self.region, "covered_by", context)
-        if not on_edge.any():
-            return batch
-        column = batch.columns[self.column].array()
-        with explained(f"GEOS could not cut a geometry of {self.table!r}", shapely.errors.GEOSException):
-            pieces, repaired = cut(wkb.to_objects(column.filter(on_edge)), shapely.from_wkb(self.region))
-        context.tallies[self.table, "repaired"] += repaired
-        values = Values.of(pc.replace_with_mask(column, pa.array(on_edge), wkb.from_objects(pieces)))
-        kept = np.ones(batch.length, np.bool_)
-        kept[on_edge] = ~shapely.is_empty(pieces)
-        return batch.beside(Batch(batch.length, {self.column: values})).where(kept)
+        values = cut_at(batch.columns[self.column], self.region, self.crs, self.table, context)
+        return batch.beside(Batch(batch.length, {self.column: values})).where(~np.isnan(values.boxes().xmin))
 
 
 @dataclass(eq=False)
@@ -77,27 +69,32 @@ class CountRead(Step):
         return kept
 
 
-@dataclass(eq=False)
-class KeepUnlessHomeIn(Step):
-    partitioning: Partitioning
-    schema: Schema
-    slot: int
+def cut_at(
+    values: Values, region: bytes, crs: Crs, what: str, context: Context, keeps_dimension: bool = True
+) -> Values:
+    """Rows that lie wholly in the region stay as they are. Those of which nothing is left become empty."""
+    on_edge = ~matches(values, _indexed(region, context), "covered_by")
+    if not on_edge.any():
+        return values
+    column = values.array()
+    with explained(f"GEOS could not cut a geometry of {what!r}", shapely.errors.GEOSException):
+        pieces, repaired = cut(wkb.to_objects(column.filter(on_edge)), shapely.from_wkb(region), keeps_dimension)
+    context.tallies[what, "repaired"] += repaired
+    return Values.of(pc.replace_with_mask(column, pa.array(on_edge), wkb.from_objects(kept_on_the_map(pieces, crs))))
 
-    def apply(self, batch: Batch, context: Context) -> Batch:
-        rows, starts = self.partitioning.route(batch, self.schema, 0)
-        kept = np.ones(batch.length, np.bool_)
-        kept[rows[starts[2 * self.slot] : starts[2 * self.slot + 1]]] = False
-        return batch.where(kept)
 
-
-def _matches(batch: Batch, column: str, geometry: bytes, predicate: str, context: Context) -> Mask:
-    other = context.reused.get(geometry, lambda: Matchable(Values.of(wkb.from_bytes(geometry))), lambda _: 0)
-    values, near = batch.columns[column], None
+def matches(values: Values, other: Matchable, predicate: str, other_is_first: bool = False) -> Mask:
+    """Whether each row stands in that relation to one geometry."""
+    mask, near = np.zeros(len(values.boxes().xmin if values.rows is None else values.rows), np.bool_), None
     if isinstance(values.block, MemoryBlock) and values.rows is None:
         # No later query uses this block's index, so it is made only of the rows near the geometry.
         near = np.flatnonzero(meeting(values.boxes(), extent_of(other.input.shapes.boxes))).astype(np.int32)
         values = Values.of(values.array().take(near))
-    mask = np.zeros(batch.length, np.bool_)
-    for positions, _ in matching_positions(Matchable(values), other, predicate):
-        mask[positions if near is None else near[positions]] = True
+    left, right = (other, Matchable(values)) if other_is_first else (Matchable(values), other)
+    for pairs in matching_positions(left, right, predicate):
+        mask[pairs[other_is_first] if near is None else near[pairs[other_is_first]]] = True
     return mask
+
+
+def _indexed(geometry: bytes, context: Context) -> Matchable:
+    return context.reused.get(geometry, lambda: Matchable(Values.of(wkb.from_bytes(geometry))), lambda _: 0)

@@ -13,7 +13,7 @@ from geodist.operators.base import Context, Operator
 from geodist.operators.batch import Batch, concatenated
 from geodist.operators.blocks import FileBlock, MemoryBlock
 from geodist.storage.slot_files import check_size
-from geodist.storage.spill import Segment
+from geodist.storage.spill import Segment, read_all
 
 
 @dataclass(eq=False)
@@ -23,8 +23,8 @@ class ReadFiles:
 
     def batches(self, context: Context) -> Iterator[Batch]:
         for path, file in zip(self.block.paths, self.block.files, strict=True):
-            check_size(path, file)
-        yield Batch.of(self.block, self.names, sum(file.rows for file in self.block.files))
+            check_size(path, file, self.block.store)
+        yield Batch.of(self.block.for_batch(), self.names, sum(file.rows for file in self.block.files))
 
 
 @dataclass(eq=False)
@@ -60,11 +60,7 @@ class Gather:
     segments: list[Segment]
 
     def batches(self, context: Context) -> Iterator[Batch]:
-        table = pa.concat_tables([segment.read() for segment in self.segments])
-        if len(self.segments) == 1 and table.get_total_buffer_size() > 2 * table.nbytes:
-            # A slice would carry its whole file along if it were sent to the client.
-            table = pa.table({name: pa.concat_arrays(table[name].chunks) for name in table.column_names})
-        yield Batch.from_arrow(table)
+        yield Batch.from_arrow(pa.concat_tables(read_all(self.segments)))
 
 
 @dataclass(eq=False)

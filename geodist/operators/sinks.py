@@ -1,15 +1,14 @@
 """What a task makes of a piece's batches."""
 
-import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from geodist.errors import explained
+from geodist.geometry.buffers import bytes_between, single
 from geodist.geometry.extents import Extent, extent_of, take_boxes, union
 from geodist.geometry.schema import Schema
 from geodist.kernels.boxes import Boxes
@@ -17,13 +16,19 @@ from geodist.kernels.jit import Longs
 from geodist.operators.batch import Batch, concatenated, resized, row_bytes, runs
 from geodist.operators.blocks import MemoryBlock
 from geodist.partitioning.base import Partitioning
-from geodist.storage.slot_files import SlotFile, encode, write_synced
-from geodist.storage.spill import Segment, spill
+from geodist.storage.slot_files import SlotFile, encode
+from geodist.storage.spill import Segment, Spiller
+from geodist.storage.store import Scratch
 
 T = TypeVar("T")
 Sink = Callable[[Iterator[Batch]], T]
 
 SPILL_BYTES = 32 << 20
+_NOT_WORTH_A_FILE = 16 << 10
+
+
+def spill_bytes(batch_bytes: int) -> int:
+    return min(SPILL_BYTES, batch_bytes // 2)
 
 
 @dataclass(frozen=True)
@@ -73,17 +78,18 @@ class Spilled(NamedTuple):
 
 @dataclass(frozen=True)
 class Spill:
-    """Writes rows to scratch files: grouped by slot if there is a partitioning, and otherwise as they come."""
+    """Sets rows aside: grouped by slot if there is a partitioning, and otherwise as they come."""
 
     schema: Schema
-    folder: Path
+    spiller: Spiller
     partitioning: Partitioning | None
     first_row: int
+    batch_bytes: int
 
     def __call__(self, batches: Iterator[Batch]) -> list[Spilled]:
         spilled: list[Spilled] = []
-        geometry, first_row = self.schema.geometry, self.first_row
-        for batch in resized(batches, self.schema, SPILL_BYTES):
+        geometry, first_row, size = self.schema.geometry, self.first_row, spill_bytes(self.batch_bytes)
+        for batch in resized(batches, self.schema, size):
             if geometry and not isinstance(batch.columns[geometry].block, MemoryBlock):
                 batch = Batch.from_arrow(batch.to_arrow(self.schema))  # Spares the cache an index of no later use.
             boxes = None if geometry is None else batch.boxes(geometry)
@@ -94,9 +100,7 @@ class Spill:
             first_row += batch.length
             # The copies of large features can far outweigh the batch.
             has_copies = len(rows) > batch.length
-            for start, stop in (
-                runs(row_bytes(batch, self.schema)[rows], 2 * SPILL_BYTES) if has_copies else [(0, len(rows))]
-            ):
+            for start, stop in runs(row_bytes(batch, self.schema)[rows], 2 * size) if has_copies else [(0, len(rows))]:
                 run = rows[start:stop]
                 spilled += self._write(
                     batch.take(run), boxes and take_boxes(boxes, run), starts.clip(start, stop) - start
@@ -105,19 +109,26 @@ class Spill:
 
     def _write(self, batch: Batch, boxes: Boxes | None, starts: Longs) -> Iterator[Spilled]:
         table = batch.to_arrow(self.schema)
-        path = spill(table, self.folder).path
-        for bucket in np.flatnonzero(np.diff(starts)).tolist():
-            start, stop = starts[bucket : bucket + 2].tolist()
-            extent = None if boxes is None else extent_of(take_boxes(boxes, slice(start, stop)))
-            yield Spilled(Segment(path, start, stop - start), bucket, table[start:stop].nbytes, extent)
+        if self.partitioning is None and table.get_total_buffer_size() <= _NOT_WORTH_A_FILE:
+            yield Spilled(Segment(table, 0, table.num_rows), 0, table.nbytes, boxes and extent_of(boxes))
+            return
+        buckets = np.flatnonzero(np.diff(starts))
+        bounds = np.append(starts[buckets], table.num_rows)
+        segments = self.spiller(table, bounds[1:].tolist())
+        sizes = np.zeros(len(buckets), np.int64)
+        for column in table.columns:
+            sizes += bytes_between(single(column), bounds)
+        for bucket, segment, size in zip(buckets.tolist(), segments, sizes.tolist(), strict=True):
+            extent = None if boxes is None else extent_of(take_boxes(boxes, slice(*starts[bucket : bucket + 2])))
+            yield Spilled(segment, bucket, size, extent)
 
 
 @dataclass(frozen=True)
 class WriteSlotFile:
-    """Writes a piece under the scratch folder, unless it has no rows."""
+    """Writes a piece as a slot file, unless it has no rows."""
 
     schema: Schema
-    scratch: Path
+    scratch: Scratch
     path: str
     slot: int
     copies: bool
@@ -127,9 +138,6 @@ class WriteSlotFile:
             return None
         table = concatenated(held, self.schema).to_arrow(self.schema)
         file, content = encode(table, self.schema, self.path, self.slot, self.copies)
-        # A second attempt at this task replaces the file, whole, with the same bytes.
-        draft = self.scratch / uuid.uuid4().hex
-        with explained(f"Cannot write {self.scratch / self.path}", OSError):
-            write_synced(draft, content)
-            draft.replace(self.scratch / self.path)
+        with explained(f"Cannot write {self.scratch.store.root}/{self.path}", OSError):
+            self.scratch.store.stage(self.scratch.path, self.path, content)
         return file

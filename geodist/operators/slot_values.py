@@ -1,20 +1,19 @@
 """One slot as a frame, and users' functions on such values."""
 
-import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from geodist.errors import GeodistError
+from geodist.errors import from_user_code
 from geodist.formats.frames import open_frame, to_frame
 from geodist.formats.source import Source
 from geodist.geometry.schema import Column, Schema
 from geodist.operators.base import Context, Operator
 from geodist.operators.batch import Batch, Values
 from geodist.partitioning.tilings import Tiling
+from geodist.storage.store import Scratch
 
 SlotValue = Callable[[Context], Any]
 CELL = Column("cell", pa.int64(), may_be_null=False)
@@ -48,21 +47,16 @@ class CallFunction:
 
     def __call__(self, context: Context) -> Any:
         arguments = [argument(context) for argument in self.arguments]
-        try:
+        with from_user_code(f"on slot {self.slot}"):
             return self.function(*arguments)
-        except (Exception, SystemExit) as error:
-            # As text, since the exception itself may not survive the way from a worker.
-            frames = error.__traceback__ and error.__traceback__.tb_next
-            text = "".join(traceback.format_exception(type(error), error, frames))
-        raise GeodistError(f"The function failed on slot {self.slot}:\n{text}")
 
 
 @dataclass(eq=False)
 class SpillFrame:
     value: SlotValue
     slot: int
-    folder: Path
+    scratch: Scratch
 
     def __call__(self, context: Context) -> Source | None:
         frame = self.value(context)
-        return None if frame is None else open_frame(frame, self.folder, f"the result for slot {self.slot}")
+        return None if frame is None else open_frame(frame, self.scratch, f"the result for slot {self.slot}")

@@ -1,6 +1,7 @@
 """Partitionings that keep all rows with one key in one slot, in key order."""
 
 from abc import abstractmethod
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,24 +13,30 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from geodist.errors import GeodistError
+from geodist.geometry.buffers import taken
 from geodist.geometry.schema import Schema
 from geodist.kernels.buckets import Buckets
-from geodist.kernels.jit import Floats, Ints, Longs
-from geodist.kernels.keys import Keys, count_before, hashes
+from geodist.kernels.jit import Floats, Ints, Longs, Words
+from geodist.kernels.keys import NULL, Keys, count_before, hashes
+from geodist.kernels.words import count_below
 from geodist.partitioning.base import SAMPLE_ROWS, Partitioning, Rows
 from geodist.partitioning.keys import (
     encode,
     exactly_ordered,
     from_bytes,
+    is_plain_number,
     key_kind,
     key_order,
     kind_of,
+    leading_words,
     split_numbers,
     to_binary,
 )
 
 Names = str | Sequence[str]
 Slots = NDArray[np.integer]
+
+_WORTH_WORDS = 64  # rows
 
 
 class KeyPartitioning(Partitioning):
@@ -72,10 +79,14 @@ class KeyPartitioning(Partitioning):
         return self.at_home(self.slots_of(self._arrays(rows)))
 
     def arrange(self, rows: Rows, schema: Schema) -> Ints:
-        return key_order(self.encode(self._arrays(rows)))
+        return key_order(*self.parts(self._arrays(rows)))
+
+    def parts(self, columns: Sequence[pa.Array]) -> tuple[Sequence[pa.Array], Sequence[bool]]:
+        """The columns that make up a key, and whether each descends."""
+        return columns, [False] * len(columns)
 
     def encode(self, columns: Sequence[pa.Array]) -> Keys:
-        return encode(columns)
+        return encode(*self.parts(columns))
 
     def _arrays(self, rows: Rows) -> list[pa.Array]:
         return [rows.array(name) for name in self.keys]
@@ -135,7 +146,23 @@ class Range(KeyPartitioning):
         return replace(self, bounds=tuple(bound.hex() for bound in bounds))
 
     def slots_of(self, columns: Sequence[pa.Array]) -> Slots:
-        return count_before(self._bounds, self.encode(columns), or_equal=True)
+        if not is_plain_number(columns[0].type) or len(columns[0]) < _WORTH_WORDS:
+            return count_before(self._bounds, self.encode(columns), or_equal=True)
+        # Only rows whose word is also a bound's need their whole key.
+        _, descending = self.parts([column[:0] for column in columns])
+        words, bounds = leading_words(columns[0], descending[0]), self._bound_words
+        slots = count_below(bounds, words)
+        if len(close := np.flatnonzero(bounds.take(slots) == words).astype(np.int32)):
+            slots[close] = count_before(self._bounds, self.encode([taken(c, close) for c in columns]), or_equal=True)
+        return slots
+
+    @cached_property
+    def _bound_words(self) -> Words:
+        """With the greatest word after them."""
+        words = [
+            int(bound[2:18].ljust(16, "0"), 16) if bound < f"{NULL:02}" else 2**64 - 1 for bound in self.bounds or ()
+        ]
+        return np.array([*words, 2**64 - 1], np.uint64)
 
     @cached_property
     def _bounds(self) -> Keys:
@@ -149,18 +176,20 @@ class SortOrder(Range):
 
     descending: tuple[bool, ...] = field(default=(), kw_only=True)
 
-    def encode(self, columns: Sequence[pa.Array]) -> Keys:
-        parts = [
-            (part, down)
-            for column, down in zip(columns, self.descending, strict=True)
-            for part in exactly_ordered(column)
-        ]
-        return encode(*zip(*parts, strict=True))
+    def parts(self, columns: Sequence[pa.Array]) -> tuple[Sequence[pa.Array], Sequence[bool]]:
+        pairs = zip(columns, self.descending, strict=True)
+        parts = [(part, down) for column, down in pairs for part in exactly_ordered(column)]
+        return [part for part, _ in parts], [down for _, down in parts]
 
     def first(self, rows: Rows, count: int) -> Ints:
         """The positions of the first rows in this order."""
-        keys = to_binary(self.encode(self._arrays(rows)))
-        return np.asarray(pc.bottom_k_unstable(keys, min(count, rows.length))).astype(np.int32)
+        return key_order(*self.parts(self._arrays(rows)), count)
+
+    def cut_also_at(self, other: Self) -> tuple[Self, list[int]]:
+        """Ranges with the bounds of both, and the one at which each of these ranges starts."""
+        assert self.bounds is not None and other.bounds is not None
+        bounds = tuple(sorted({*self.bounds, *other.bounds}))
+        return replace(self, slots=len(bounds) + 1, bounds=bounds), [0, *(bisect_right(bounds, b) for b in self.bounds)]
 
     def can_split(self, slot: int) -> bool:
         around = (self.bounds or ())[max(slot - 1, 0) : slot + 1]

@@ -10,14 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from geodist.errors import GeodistError
-from geodist.geometry.buffers import byte_buffers, present
+from geodist.geometry.buffers import byte_buffers, present, taken
 from geodist.geometry.schema import Column
-from geodist.kernels.jit import Flags, Floats, Ints, Longs
-from geodist.kernels.keys import WORD, Keys, write_numbers, write_text
+from geodist.kernels.jit import Flags, Floats, Ints, Longs, Words
+from geodist.kernels.keys import SIGN, WORD, Keys, first_words, order_floats, order_runs, write_numbers, write_text
+from geodist.kernels.words import sort_words
 
-_SIGN = np.int64(-(2**63))
 _TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _EXACT_DIGITS = 15
+_DIGITS_IN_A_WORD = 18
+_LONG_RUN = 1024
 _KINDS = {
     "number": (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal),
     "boolean": (pa.types.is_boolean,),
@@ -67,6 +69,9 @@ def exactly_ordered(column: pa.Array) -> list[pa.Array]:
     """Columns whose keys sort as this one's values do, however many digits those have."""
     if not pa.types.is_decimal(column.type):
         return [column]
+    if pa.types.is_decimal128(column.type) and column.type.precision <= _DIGITS_IN_A_WORD:
+        halves = np.frombuffer(column.buffers()[1], np.int64, 2 * len(column), 16 * column.offset)
+        return [pa.array(halves[::2], mask=present(column) == 0)]
     wide = column.cast(pa.decimal256(column.type.precision, column.type.scale))
     words = np.frombuffer(wide.buffers()[1], np.uint64, 4 * len(wide), 32 * wide.offset).reshape(-1, 4)
     parts = [words[:, 3].view(np.int64), words[:, 2], words[:, 1], words[:, 0]]
@@ -83,7 +88,7 @@ def _as_integers(decimals: pa.Array) -> pa.Array:
 
 def encode(columns: Sequence[pa.Array], descending: Sequence[bool] = ()) -> Keys:
     """Nulls sort last, in either direction."""
-    flips = [0xFF * down for down in descending] or [0] * len(columns)
+    flips = [-int(down) for down in descending] or [0] * len(columns)
     writers = [partial(_writer(column), flip) for column, flip in zip(columns, flips, strict=True)]
     offsets = np.zeros(len(columns[0]) + 1, np.int64)
     for write in writers:
@@ -120,8 +125,54 @@ def split_keys(keys: Keys, starts: Longs) -> list[Keys]:
     ]
 
 
-def key_order(keys: Keys) -> Ints:
-    return np.asarray(pc.array_sort_indices(to_binary(keys))).astype(np.int32)
+def is_plain_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind))
+
+
+def leading_words(column: pa.Array, descending: bool = False) -> Words:
+    """The first eight bytes of each value's key. A row with a lower word has the lower key."""
+    if not is_plain_number(column.type):
+        first_words(encode([column], [descending]), words := np.empty(len(column), np.uint64))
+        return words
+    heads = _ordered_bits(column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+    words = (np.invert(heads, out=heads) if descending else heads).view(np.uint64)
+    if column.null_count:
+        words[present(column) == 0] = ~np.uint64(0)
+    return words
+
+
+def key_order(columns: Sequence[pa.Array], descending: Sequence[bool], count: int | None = None) -> Ints:
+    """The stable order of rows by their keys, or its first `count`.
+
+    Sorting words is many times faster than sorting keys, which are made only for small runs of ties.
+    """
+    words, rows = leading_words(columns[0], descending[0]), None
+    if len(words) and words.min() == words.max():
+        if len(columns) > 1 and len(columns[0].unique()) == 1:
+            return key_order(columns[1:], descending[1:], count)
+        return order_runs(encode(columns, descending), np.array([0, len(words)]))[:count]
+    if count is not None and count < len(words):
+        rows = np.flatnonzero(words <= np.partition(words, count - 1)[count - 1]).astype(np.int32)
+        words = words[rows]
+    order, starts, stops = sort_words(words)
+    order, is_long = order if rows is None else rows[order], stops - starts >= _LONG_RUN
+    for start, stop in zip(starts[is_long].tolist(), stops[is_long].tolist(), strict=True):
+        tied, wanted = order[start:stop], count and max(count - start, 1)
+        first = tied[key_order([taken(column, tied) for column in columns], descending, wanted)]
+        tied[: len(first)] = first
+    if len(sizes := (stops - starts)[~is_long]):
+        ends = sizes.cumsum()
+        places = np.repeat(stops[~is_long] - ends, sizes) + np.arange(ends[-1])
+        tied = order[places]
+        order[places] = tied[
+            order_runs(encode([taken(column, tied) for column in columns], descending), np.r_[0, ends])
+        ]
+    return order[:count]
+
+
+def _ordered_bits(floats: Floats) -> Longs:
+    order_floats(floats.view(np.int64), words := np.empty(len(floats), np.int64))
+    return words
 
 
 def split_numbers(column: pa.Array) -> tuple[Floats, Longs]:
@@ -147,10 +198,9 @@ def _writer(column: pa.Array) -> Callable[[int, Longs, Flags], None]:
         return partial(write_text, *byte_buffers(column if is_large else column.cast(pa.large_binary())))
     if kind in ("number", "boolean", "null"):
         floats, remainders = split_numbers(column)
-        bits = np.where(np.isnan(floats), np.int64(0x7FF8 << 48), floats.view(np.int64))
-        return partial(write_numbers, bits ^ (bits >> 63 | _SIGN), remainders + 2**31, present(column))
+        return partial(write_numbers, _ordered_bits(floats), remainders + 2**31, present(column))
     if pa.types.is_date(column.type):
         column = column.cast(pa.timestamp("ms"))
     ticks = column.view(pa.int64() if column.type.bit_width == 64 else pa.int32()).fill_null(0).to_numpy()
     seconds, fraction = np.divmod(ticks.astype(np.int64), _TICKS[column.type.unit])
-    return partial(write_numbers, seconds ^ _SIGN, fraction * (10**9 // _TICKS[column.type.unit]), present(column))
+    return partial(write_numbers, seconds ^ SIGN, fraction * (10**9 // _TICKS[column.type.unit]), present(column))

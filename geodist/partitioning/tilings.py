@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from math import isfinite
+from math import inf, isfinite, nan
 from numbers import Real
 from typing import ClassVar, NamedTuple, Self
 
@@ -19,11 +19,20 @@ from geodist.geometry.wkb import survey
 from geodist.kernels.boxes import Boxes
 from geodist.kernels.buckets import Buckets
 from geodist.kernels.jit import Box, Floats, Ints, Longs
+from geodist.kernels.join import Owner
 from geodist.kernels.tiling import ONE_CELL, Cells, reporting_cells, route
 from geodist.partitioning.base import SAMPLE_ROWS, Partitioning, Rows, whole_number
 
 MAX_COLUMNS = 2**31 - 1
+MAX_COPIES = 1_000_000  # For each batch, beyond the following.
+_COPIES_OF_A_ROW = 100
 MAX_LISTED_CELLS = 20_000_000
+_FEW_SLOTS = 64
+
+# Cell 0 with a cell on each of its sides. The cuts are its xmin, xmax, ymin and ymax.
+_FRAME = ONE_CELL._replace(
+    slots=5, root=0, children=np.array([~1, 1, 2, ~2, ~3, 3, ~0, ~4], np.int32), cuts_y=np.array([0, 0, 1, 1], np.uint8)
+)
 
 Cut = tuple[str, float]
 
@@ -43,6 +52,10 @@ class Tiling(Partitioning):
     @abstractmethod
     def cells(self) -> Cells: ...
 
+    def owner(self, slot: int) -> Owner:
+        """What tells a join the pairs that this slot reports."""
+        return Owner(self.cells, slot)
+
     def needs(self, schema: Schema) -> tuple[str, ...]:
         return (schema.require_geometry(type(self).__name__),)
 
@@ -50,7 +63,13 @@ class Tiling(Partitioning):
         return self if keeps_geometry else None
 
     def route(self, rows: Rows, schema: Schema, first_row: int) -> Buckets:
-        return route(self.cells, rows.boxes(*self.needs(schema)))
+        routed = route(self.cells, rows.boxes(*self.needs(schema)), MAX_COPIES + _COPIES_OF_A_ROW * rows.length)
+        if routed is None:
+            raise GeodistError(
+                f"Under {self}, rows would have more than {_COPIES_OF_A_ROW} copies each. "
+                "Use larger cells or fewer slots."
+            )
+        return routed
 
     def cells_in_slot(self, boxes: Boxes, slot: int) -> tuple[Ints, Longs]:
         """A row number and a cell for each of a slot's cells that each of its rows reaches."""
@@ -105,8 +124,8 @@ class CellGrid(Tiling):
         sides = (box[0] - margin, box[1] - margin, box[2] + margin, box[3] + margin)
         if not all(map(isfinite, sides)):
             return True
-        starts = route(self.cells, Boxes(*np.array(sides)[:, None])).starts
-        return bool(starts[2 * slot] < starts[2 * slot + 2])
+        routed = route(self.cells, Boxes(*np.array(sides)[:, None]), self.slot_count)
+        return routed is None or bool(routed.starts[2 * slot] < routed.starts[2 * slot + 2])
 
     def owns(self, cell: ArrayLike, box_a: ArrayLike, box_b: ArrayLike) -> bool | NDArray[np.bool_]:
         """Whether the boxes overlap and the cell holds the lower left corner of that overlap. Also takes arrays."""
@@ -170,6 +189,21 @@ class AdaptiveGrid(Tiling):
     def fitted(self, samples: Sequence[Corners]) -> Self:
         corners = Corners(*np.concatenate([np.empty((3, 0)), *samples], axis=1))
         return replace(self, cuts=tuple(_fit(corners, self.slot_count)))
+
+    def owner(self, slot: int) -> Owner:
+        """Of many cells only the slot's own, since it travels with each task."""
+        assert self.cuts is not None
+        if (slots := self.slot_count) <= _FEW_SLOTS:
+            return super().owner(slot)
+        sides, node = [-inf, nan, -inf, nan], 0  # Not even infinity is at or above NaN.
+        while slots > 1:
+            (axis, at), below = self.cuts[node], slots // 2
+            low = 2 * (axis == "y")
+            if slot < below:
+                sides[low + 1], node, slots = min(at, sides[low + 1]), node + 1, below
+            else:
+                sides[low], node, slots, slot = max(at, sides[low]), node + below, slots - below, slot - below
+        return Owner(_FRAME._replace(cuts=np.array(sides)), 0)
 
     @cached_property
     def cells(self) -> Cells:

@@ -5,15 +5,16 @@ from dataclasses import dataclass, replace
 
 from geodist.geometry.extents import union
 from geodist.geometry.schema import Schema
-from geodist.partitioning.base import Partitioning, default_slots
-from geodist.plan.layout import Layout
-from geodist.plan.lowering import lower
+from geodist.partitioning.base import Partitioning
+from geodist.plan.layout import Exchange, Layout, slots_for
 from geodist.plan.nodes import Node
-from geodist.plan.rules import optimize
+from geodist.plan.planning import lay_out
 
 
-def explain(plan: Node, workers: int, threads: int) -> str:
-    return lower(optimize(plan, True), frozenset(plan.schema.names), _Imagined(workers, threads)).explain()
+def explain(plan: Node, exchange: Exchange) -> str:
+    """Only the exchange's sizes are used."""
+    imagined = _Imagined(exchange.workers, exchange.threads, exchange.memory_limit, exchange.batch_bytes)
+    return lay_out(plan, imagined, ordered=True).explain()
 
 
 @dataclass
@@ -22,12 +23,14 @@ class _Imagined:
 
     workers: int
     threads: int
+    memory_limit: int
+    batch_bytes: int
 
     def store(self, layout: Layout, schema: Schema) -> Layout:
         return replace(layout.becoming(layout.home, "Store for all workers"), is_stored=True, partitioning=None)
 
     def repartition(self, inputs: Sequence[tuple[Layout, Schema]], partitioning: Partitioning) -> list[Layout]:
-        sized = partitioning.with_default_slots(default_slots(max(layout.bytes for layout, _ in inputs), self.threads))
+        sized = partitioning.with_default_slots(slots_for((layout for layout, _ in inputs), self))
         return [self._spread(layout, sized.fitted([]) if sized.needs_sample else sized) for layout, _ in inputs]
 
     def count(self, layout: Layout, enough: int | None) -> list[int]:
@@ -35,9 +38,8 @@ class _Imagined:
 
     def _spread(self, layout: Layout, partitioning: Partitioning) -> Layout:
         slots, extent = partitioning.slot_count, union(piece.extent for piece in layout.home)
+        size = layout.bytes // slots
         pieces = [
-            piece._replace(slot=slot, bytes=layout.bytes // slots, extent=extent)
-            for piece in layout.home[:1]
-            for slot in range(slots)
+            piece._replace(slot=slot, bytes=size, extent=extent) for piece in layout.home[:1] for slot in range(slots)
         ]
         return Layout(pieces, slots, partitioning, True, f"Repartition to {partitioning}", (layout,))

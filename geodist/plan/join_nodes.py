@@ -3,12 +3,12 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import ClassVar
 
 import pyarrow as pa
 
 from geodist.errors import GeodistError, explained, unknown
 from geodist.geometry.crs import require_same_crs
-from geodist.geometry.predicates import check_predicate
 from geodist.geometry.schema import Column, Schema
 from geodist.partitioning.keys import require_comparable
 from geodist.plan.nodes import Node
@@ -30,9 +30,23 @@ class Join(Node):
         super().__post_init__()
 
     @property
+    def shared_keys(self) -> list[str]:
+        """Those that both sides name alike, which appear once."""
+        return []
+
+    @cached_property
     def right_columns(self) -> dict[str, str]:
         """The right side's column behind each output name."""
-        return self._without(())
+        return {} if self.how in ("semi", "anti") else self._without(self.shared_keys)
+
+    @property
+    def may_filter_left(self) -> bool:
+        """Whether a filter on that side's columns keeps the same rows before the join as after it."""
+        return self.how not in ("right", "outer")
+
+    @property
+    def may_filter_right(self) -> bool:
+        return self.how in ("inner", "right")
 
     def _without(self, left_out: Collection[str | None]) -> dict[str, str]:
         """A name that clashes gets `_right` until it is free."""
@@ -47,28 +61,54 @@ class Join(Node):
             taken.add(name)
         return columns
 
-    def _added(self) -> list[Column]:
-        return [replace(self.right.schema[source], name=name) for name, source in self.right_columns.items()]
+    def _columns(self) -> tuple[Column, ...]:
+        left, right = self.left.schema, self.right.schema
+        # A row from the right alone brings its own value for a shared key.
+        widened = self.shared_keys if self.how in ("right", "outer") else ()
+        columns = [common_column(c, right[c.name]) if c.name in widened else c for c in left.columns]
+        columns += [replace(right[source], name=name) for name, source in self.right_columns.items()]
+        has_blanks = self.how not in ("inner", "semi", "anti")
+        return tuple(replace(column, may_be_null=True) if has_blanks else column for column in columns)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class SpatialJoin(Join):
-    predicate: str
-    right_geometry: str | None
+    """What the joins by place share. Each side's active geometry decides."""
+
+    verb: ClassVar[str] = "sjoin"
+    hows: ClassVar[tuple[str, ...]] = HOWS
+    right_geometry: str | None = None
+    on_attribute: tuple[str, ...] = ()
 
     def derive_schema(self) -> Schema:
-        check_predicate(self.predicate)
-        if self.how != "inner":
-            raise unknown("kind of spatial join", self.how, ["inner"])
+        if self.how not in self.hows:
+            raise unknown(f"kind of {self.verb}", self.how, self.hows)
         left, right = self.left.schema, self.right.schema
-        left.require_geometry("The left side of sjoin")
-        right.require_geometry("The right side of sjoin")
+        left.require_geometry(f"The left side of {self.verb}")
+        right.require_geometry(f"The right side of {self.verb}")
         require_same_crs(left.crs, right.crs, "the left table", "the right table")
-        return Schema((*left.columns, *self._added()), left.geometry)
+        for name in self.on_attribute:
+            if left[name].is_geometry or right[name].is_geometry:
+                raise GeodistError(f"on_attribute takes attributes, and {name!r} is a geometry column.")
+            require_comparable(left[name], right[name])
+        self.check()
+        return Schema(self._columns(), left.geometry)
+
+    def check(self) -> None:
+        """Refuse what this kind of join cannot do."""
+
+    @property
+    def shared_keys(self) -> list[str]:
+        return list(self.on_attribute)
 
     @cached_property
     def right_columns(self) -> dict[str, str]:
-        columns, name = self._without([self.right.geometry]), self.right_geometry
+        name = self.right_geometry
+        if self.how in ("semi", "anti"):
+            if name is not None:
+                raise GeodistError(f"A {self.how} join has only the left columns, so right_geometry does not apply.")
+            return {}
+        columns = self._without([self.right.geometry, *self.on_attribute])
         if name is not None and (not isinstance(name, str) or name in columns):
             raise GeodistError(f"right_geometry must be a name that no other column has, not {name!r}.")
         return columns if name is None else {**columns, name: self.right.geometry}
@@ -87,22 +127,12 @@ class KeyJoin(Join):
         left, right = self.left.schema, self.right.schema
         for ours, theirs in zip(self.left_on, self.right_on, strict=True):
             require_comparable(left[ours], right[theirs])
-        # A row from the right alone brings its own value for a key that both sides name alike.
-        widened = self.shared_keys if self.how in ("right", "outer") else ()
-        columns = [common_column(c, right[c.name]) if c.name in widened else c for c in left.columns]
         from_right = [name for name, source in self.right_columns.items() if source == right.geometry]
-        columns += self._added()
-        if self.how in ("left", "right", "outer"):
-            columns = [replace(column, may_be_null=True) for column in columns]
-        return Schema(tuple(columns), left.geometry or next(iter(from_right), None))
+        return Schema(self._columns(), left.geometry or next(iter(from_right), None))
 
     @property
     def shared_keys(self) -> list[str]:
         return [ours for ours, theirs in zip(self.left_on, self.right_on, strict=True) if ours == theirs]
-
-    @cached_property
-    def right_columns(self) -> dict[str, str]:
-        return {} if self.how in ("semi", "anti") else self._without(self.shared_keys)
 
 
 @dataclass(frozen=True, eq=False)

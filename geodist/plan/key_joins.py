@@ -9,20 +9,23 @@ from geodist.geometry.schema import Schema
 from geodist.operators.base import Held
 from geodist.operators.columns import Cast
 from geodist.operators.key_join import JoinKeys, KeySide, Lone
-from geodist.operators.scans import Chain
-from geodist.partitioning.base import default_slots
 from geodist.partitioning.keyed import Hash, KeyPartitioning
+from geodist.partitioning.replicated import Replicated
 from geodist.plan.join_nodes import KeyJoin
 from geodist.plan.layout import (
-    EVERYWHERE,
     PIECE_BYTES,
     REPARTITION_PASSES,
     Exchange,
     Layout,
     Lower,
     Piece,
+    as_held,
     by_slot,
-    merged,
+    chained,
+    one_piece,
+    slots_for,
+    stored,
+    weight,
 )
 from geodist.plan.nodes import Node
 
@@ -43,6 +46,11 @@ class Input(NamedTuple):
         found = self.layout.partitioning
         return found if isinstance(found, KeyPartitioning) and set(found.keys) <= set(self.side.keys) else None
 
+    @property
+    def is_lookup(self) -> bool:
+        """Whether every worker holds it already."""
+        return isinstance(self.layout.partitioning, Replicated) and self.layout.is_stored
+
     def partitioning_for(self, other: "Input") -> KeyPartitioning | None:
         """The same, under the other side's names for those keys."""
         names = dict(zip(self.side.keys, other.side.keys, strict=True))
@@ -51,25 +59,24 @@ class Input(NamedTuple):
 
 def lower_key_join(join: KeyJoin, needed: frozenset[str], exchange: Exchange, lower: Lower) -> Layout:
     left, right = _inputs(join, needed, exchange, lower)
-    small, large = _by_size(left, right)
+    small, large = _by_size(left, right, exchange)
     gives_pairs = join.how not in ("semi", "anti")
-    strategy = join.strategy or _cheapest(small, large, exchange.workers)
+    strategy = join.strategy or _cheapest(small, large, exchange)
     if join.strategy is None and strategy != "copartitioned":
         # A join's size is only a guess, so one that has to move is stored first, and the choice is made again.
-        moving = [small] if strategy == "broadcast" else [side for side, _ in _moves(small, large, exchange.threads)]
+        moving = [small] if strategy == "broadcast" else [side for side, _ in _moves(small, large, exchange)]
         left, right = (_stored(side, exchange) if any(side is m for m in moving) else side for side in (left, right))
-        small, large = _by_size(left, right)
-        strategy = _cheapest(small, large, exchange.workers)
+        small, large = _by_size(left, right, exchange)
+        strategy = _cheapest(small, large, exchange)
 
     if strategy == "broadcast":
         small = _stored(small, exchange)
         pieces, how = _broadcast(small, large, gives_pairs, exchange), f"broadcast of the {small.name} side"
+        how = f"the {small.name} side is a lookup table" if small.is_lookup else how
     else:
         how = "copartitioned"
         if strategy == "repartition":
-            moved = {
-                side.name: _moved(side, target, exchange) for side, target in _moves(small, large, exchange.threads)
-            }
+            moved = {side.name: _moved(side, target, exchange) for side, target in _moves(small, large, exchange)}
             small, large = moved.get(small.name, small), moved.get(large.name, large)
             how = "repartition of both sides" if len(moved) == 2 else f"repartition of the {next(iter(moved))} side"
         elif not _copartitioned(small, large):
@@ -77,7 +84,7 @@ def lower_key_join(join: KeyJoin, needed: frozenset[str], exchange: Exchange, lo
                 "strategy='copartitioned' needs both sides partitioned alike on the join's keys, and they have "
                 f"{left.layout.partitioning or 'none'} and {right.layout.partitioning or 'none'}."
             )
-        pieces = _slot_by_slot(small, large, gives_pairs)
+        pieces = _slot_by_slot(small, large, gives_pairs, exchange)
 
     left, right = (large, small) if large.name == "left" else (small, large)
     # Rows stay in the slots of their left keys, unless some have none or the left side was sent everywhere.
@@ -107,32 +114,40 @@ def _inputs(join: KeyJoin, needed: frozenset[str], exchange: Exchange, lower: Lo
     )
 
 
-def _by_size(left: Input, right: Input) -> list[Input]:
-    """The smaller first. A side known to be small goes before one whose size is a guess."""
+def _by_size(left: Input, right: Input, exchange: Exchange) -> list[Input]:
+    """The smaller first. Lookup tables count as small, and a side whose size is a guess as large."""
     return sorted(
-        (right, left), key=lambda s: (not s.layout.is_stored or s.layout.bytes > _MOST_BROADCAST, s.layout.bytes)
+        (right, left),
+        key=lambda s: (not s.is_lookup, not s.layout.is_stored or not _can_broadcast(s, exchange), s.layout.bytes),
     )
 
 
+def _can_broadcast(side: Input, exchange: Exchange) -> bool:
+    rows, size = sum(piece.rows for piece in side.layout.home), side.layout.bytes
+    return size <= _MOST_BROADCAST and weight(rows, size) <= 2 * exchange.batch_bytes
+
+
 def _stored(side: Input, exchange: Exchange) -> Input:
-    return side if side.layout.is_stored else side._replace(layout=exchange.store(side.layout, side.schema))
+    return side._replace(layout=stored(side.layout, side.schema, exchange))
 
 
 def _copartitioned(a: Input, b: Input) -> bool:
     return a.keyed is not None and a.partitioning_for(b) == b.keyed
 
 
-def _cheapest(small: Input, large: Input, workers: int) -> str:
+def _cheapest(small: Input, large: Input, exchange: Exchange) -> str:
     if _copartitioned(small, large):
         return "copartitioned"
-    broadcast = small.layout.bytes * (workers + 2 * (not small.layout.is_stored))
-    repartition = REPARTITION_PASSES * sum(side.layout.bytes for side, _ in _moves(small, large, 1))
-    return "broadcast" if small.layout.bytes <= _MOST_BROADCAST and broadcast <= repartition else "repartition"
+    if small.is_lookup:
+        return "broadcast"
+    broadcast = small.layout.bytes * (exchange.workers + 2 * (not small.layout.is_stored))
+    repartition = REPARTITION_PASSES * sum(side.layout.bytes for side, _ in _moves(small, large, exchange))
+    return "broadcast" if _can_broadcast(small, exchange) and broadcast <= repartition else "repartition"
 
 
-def _moves(small: Input, large: Input, threads: int) -> list[tuple[Input, KeyPartitioning]]:
+def _moves(small: Input, large: Input, exchange: Exchange) -> list[tuple[Input, KeyPartitioning]]:
     """Which sides a repartition moves, and onto what."""
-    slots = default_slots(max(small.layout.bytes, large.layout.bytes), threads)
+    slots = slots_for([small.layout, large.layout], exchange)
     if target := large.partitioning_for(small):
         return [(small, target)]
     # Taking on the slots of a far smaller table would leave too few to share out.
@@ -145,20 +160,15 @@ def _moved(side: Input, target: KeyPartitioning, exchange: Exchange) -> Input:
     return side._replace(layout=exchange.repartition([(side.layout, side.schema)], target)[0])
 
 
-def _held(pieces: Sequence[Piece], schema: Schema) -> list[Held]:
-    return [Held(piece.operator, piece.bytes) for piece in merged(pieces, schema)]
-
-
 def _joined(
     slot: int, streamed: Sequence[Piece], held: list[Held], sides: tuple[KeySide, KeySide], pairs: bool
 ) -> Piece:
-    operator = JoinKeys(Chain([piece.operator for piece in streamed]), held, *sides, pairs)
     size, held_size = sum(piece.bytes for piece in streamed), sum(each.bytes for each in held)
-    rows = sum(piece.rows for piece in streamed)
-    return Piece(operator, slot, False, rows, size + (held_size if sides[1].lone else min(size, held_size)), EVERYWHERE)
+    operator = JoinKeys(chained(streamed), held, *sides, pairs)
+    return one_piece(operator, slot, streamed, held_size if sides[1].lone else min(size, held_size))
 
 
-def _slot_by_slot(a: Input, b: Input, pairs: bool) -> list[Piece]:
+def _slot_by_slot(a: Input, b: Input, pairs: bool, exchange: Exchange) -> list[Piece]:
     pieces = []
     slots = [by_slot(side.layout.home) for side in (a, b)]
     for slot in sorted(slots[0].keys() | slots[1].keys()):
@@ -167,7 +177,7 @@ def _slot_by_slot(a: Input, b: Input, pairs: bool) -> list[Piece]:
         (small, few), (large, many) = sorted(
             shares, key=lambda share: (not share[0].layout.is_stored, sum(piece.bytes for piece in share[1]))
         )
-        held, sides = _held(few, small.schema), (large.side, small.side)
+        held, sides = as_held(few, small.schema, exchange), (large.side, small.side)
         if small.side.lone and (many or small.side.lone == "unmatched"):
             pieces.append(_joined(slot, many, held, sides, pairs))
         elif few or large.side.lone == "unmatched":
@@ -176,7 +186,7 @@ def _slot_by_slot(a: Input, b: Input, pairs: bool) -> list[Piece]:
 
 
 def _broadcast(small: Input, large: Input, pairs: bool, exchange: Exchange) -> list[Piece]:
-    held = _held(small.layout.home, small.schema)
+    held = as_held(small.layout.home, small.schema, exchange)
 
     def against_large(large_side: KeySide, small_side: KeySide, pairs: bool) -> list[Piece]:
         return [_joined(p.slot, [p], held, (large_side, small_side), pairs) for p in large.layout.home]
@@ -188,7 +198,7 @@ def _broadcast(small: Input, large: Input, pairs: bool, exchange: Exchange) -> l
         keys_only = KeySide(keys, {}, "matched", {key: key for key in keys}, {})
         found = replace(large.layout, pieces=against_large(large.side._replace(lone=None), keys_only, False))
         schema = small.schema.select(keys)
-        matched = _held(exchange.store(found, schema).pieces, schema)
+        matched = as_held(exchange.store(found, schema).pieces, schema, exchange)
         sides = (small.side, keys_only._replace(lone=None))
         pieces += [_joined(p.slot % large.layout.slots, [p], matched, sides, False) for p in small.layout.home]
     return pieces

@@ -7,10 +7,11 @@ from typing import NamedTuple, Protocol, TypeVar
 
 from geodist.geometry.extents import Extent, union
 from geodist.geometry.schema import Schema
-from geodist.operators.base import Apply, Operator, Step
+from geodist.operators.base import Apply, Held, Operator, Step
+from geodist.operators.batch import ROW_OVERHEAD
 from geodist.operators.ordering import Arrange
-from geodist.operators.scans import as_one_batch
-from geodist.partitioning.base import Partitioning
+from geodist.operators.scans import Chain, as_one_batch
+from geodist.partitioning.base import MAX_SLOTS, Partitioning, default_slots
 from geodist.plan.nodes import Node
 
 EVERYWHERE = (float("-inf"), float("-inf"), float("inf"), float("inf"))
@@ -78,6 +79,14 @@ class Exchange(Protocol):
     @property
     def threads(self) -> int: ...
 
+    @property
+    def memory_limit(self) -> int:
+        """The least of any worker."""
+
+    @property
+    def batch_bytes(self) -> int:
+        """The most that the memory limit allows in one batch. A piece may be twice that."""
+
     def store(self, layout: Layout, schema: Schema) -> Layout:
         """The same home rows, where any task can read them."""
 
@@ -99,21 +108,33 @@ def by_slot(pieces: Iterable[Piece]) -> dict[int, list[Piece]]:
     return dict(slots)
 
 
-def bounded(parts: Iterable[tuple[T, int, int]]) -> Iterator[list[T]]:
+def weight(rows: int, size: int) -> int:
+    """What rows of that many bytes count for against the memory limit."""
+    return size + ROW_OVERHEAD * rows
+
+
+def slots_for(layouts: Iterable[Layout], exchange: Exchange) -> int:
+    """For the largest of them."""
+    sizes = [(sum(piece.rows for piece in layout.home), layout.bytes) for layout in layouts]
+    to_fit = -(-max(weight(*size) for size in sizes) // exchange.batch_bytes)
+    return max(default_slots(max(size for _, size in sizes), exchange.threads), min(to_fit, MAX_SLOTS))
+
+
+def bounded(parts: Iterable[tuple[T, int, int]], batch_bytes: int) -> Iterator[list[T]]:
     """Runs of parts, given with their rows and bytes, that are small enough for one batch."""
     group: list[T] = []
     rows = size = 0
     for part, part_rows, part_bytes in parts:
-        if group and (size + part_bytes > PIECE_BYTES or rows + part_rows > PIECE_ROWS):
-            yield group
-            group, rows, size = [], 0, 0
-        group.append(part)
         rows, size = rows + part_rows, size + part_bytes
+        if group and (size > PIECE_BYTES or rows > PIECE_ROWS or weight(rows, size) > 2 * batch_bytes):
+            yield group
+            group, rows, size = [], part_rows, part_bytes
+        group.append(part)
     if group:
         yield group
 
 
-def merged(pieces: Sequence[Piece], schema: Schema) -> list[Piece]:
+def merged(pieces: Sequence[Piece], schema: Schema, batch_bytes: int) -> list[Piece]:
     """As few pieces as are still small enough, each of one batch."""
     return [
         group[0]._replace(
@@ -122,8 +143,27 @@ def merged(pieces: Sequence[Piece], schema: Schema) -> list[Piece]:
             bytes=sum(piece.bytes for piece in group),
             extent=union(piece.extent for piece in group),
         )
-        for group in bounded((piece, piece.rows, piece.bytes) for piece in pieces)
+        for group in bounded(((piece, piece.rows, piece.bytes) for piece in pieces), batch_bytes)
     ]
+
+
+def as_held(pieces: Sequence[Piece], schema: Schema, exchange: Exchange) -> list[Held]:
+    """As the side of a join that others stream past."""
+    return [Held(piece.operator, piece.bytes) for piece in merged(pieces, schema, exchange.batch_bytes)]
+
+
+def chained(pieces: Iterable[Piece]) -> Chain:
+    return Chain([piece.operator for piece in pieces])
+
+
+def one_piece(operator: Operator, slot: int, pieces: Sequence[Piece], more_bytes: int = 0) -> Piece:
+    """For an operator that reads all these pieces of a slot, and may add to their size."""
+    rows, size = sum(piece.rows for piece in pieces), sum(piece.bytes for piece in pieces)
+    return Piece(operator, slot, False, rows, size + more_bytes, EVERYWHERE)
+
+
+def stored(layout: Layout, schema: Schema, exchange: Exchange) -> Layout:
+    return layout if layout.is_stored else exchange.store(layout, schema)
 
 
 def arranged(layout: Layout, schema: Schema) -> Layout:

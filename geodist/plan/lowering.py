@@ -9,35 +9,50 @@ from geodist.geometry.extents import Extent, extent_of, meet
 from geodist.kernels.buckets import group_rows
 from geodist.kernels.key_table import build_table, hashed
 from geodist.operators.base import Apply, Step
-from geodist.operators.blocks import FileBlock
 from geodist.operators.columns import Cast, Compute, KeepWhere
 from geodist.operators.key_join import KeepKeys
+from geodist.operators.parts import SplitParts
 from geodist.operators.regions import CountRead, CutAt, KeepInBox, KeepMatching
-from geodist.operators.scans import ReadChunk, ReadFiles
 from geodist.partitioning.keyed import KeyPartitioning
 from geodist.partitioning.keys import encode, split_keys
 from geodist.partitioning.tilings import CellGrid
 from geodist.plan import join_nodes, nodes
+from geodist.plan.cross_joins import CrossJoin, lower_cross_join
+from geodist.plan.few_rows import lower_rows, lower_single
 from geodist.plan.grouping import lower_group
 from geodist.plan.key_joins import lower_key_join
-from geodist.plan.layout import EVERYWHERE, Exchange, Layout, Piece
-from geodist.plan.ordering import lower_limit, lower_sample, lower_sort
+from geodist.plan.layout import EVERYWHERE, Exchange, Layout
+from geodist.plan.numbering import Lowered, lower_with_numbers
+from geodist.plan.ordering import lower_limit, lower_offset, lower_sample, lower_sort
+from geodist.plan.profiling import Measuring
+from geodist.plan.scanning import lower_read, lower_scan
 from geodist.plan.spatial_joins import lower_spatial_join
+from geodist.plan.windows import lower_window
 
 _ROWS_FOR_A_KEY = 16
 
 
 def lower(node: nodes.Node, needed: frozenset[str], exchange: Exchange) -> Layout:
     """The batches of the result have at least the needed columns."""
+    layout = _lower(node, needed, exchange)
+    return exchange.measured(layout) if isinstance(exchange, Measuring) else layout
 
+
+def _lower(node: nodes.Node, needed: frozenset[str], exchange: Exchange) -> Layout:
     def lower_input(input: nodes.Node, *also: str) -> Layout:
         return lower(input, needed.union(also), exchange)
 
     match node:
         case nodes.Scan():
-            return _scan(node, needed)
+            return lower_scan(node, needed)
         case nodes.Read():
-            return _read(node, needed)
+            return lower_read(node, needed)
+        case nodes.Rows():
+            return lower_rows(node)
+        case Lowered():
+            return node.layout
+        case nodes.WithNumbers():
+            return lower_with_numbers(node, needed, exchange, lower)
         case nodes.Project():
             return _project(node, needed, exchange)
         case nodes.Filter(input, condition):
@@ -55,7 +70,12 @@ def lower(node: nodes.Node, needed: frozenset[str], exchange: Exchange) -> Layou
         case nodes.Cut(input, region, table):
             layout = lower_input(input, node.geometry)
             # The rows have new boxes, so their slots no longer follow from them.
-            return replace(layout.then(CutAt(node.geometry, region, table), "Cut", layout.home), partitioning=None)
+            return replace(
+                layout.then(CutAt(node.geometry, region, node.schema.crs, table), "Cut", layout.home), partitioning=None
+            )
+        case nodes.Explode(input, column):
+            layout = lower_input(input, column)
+            return replace(layout.then(SplitParts(column), f"Dump {column}", layout.home), partitioning=None)
         case nodes.Counted(input, table):
             return lower_input(input, node.geometry).then(CountRead(node.geometry, table), "Drop missing geometry")
         case nodes.Repartition(input, target):
@@ -67,6 +87,14 @@ def lower(node: nodes.Node, needed: frozenset[str], exchange: Exchange) -> Layou
             return lower_sort(node, needed, exchange, lower)
         case nodes.Limit():
             return lower_limit(node, needed, exchange, lower)
+        case nodes.Offset():
+            return lower_offset(node, needed, exchange, lower)
+        case nodes.Single():
+            return lower_single(node, needed, exchange, lower)
+        case nodes.Window():
+            return lower_window(node, needed, exchange, lower)
+        case CrossJoin():
+            return lower_cross_join(node, needed, exchange, lower)
         case nodes.Sample():
             return lower_sample(node, needed, exchange, lower)
         case nodes.Group():
@@ -78,36 +106,6 @@ def lower(node: nodes.Node, needed: frozenset[str], exchange: Exchange) -> Layou
         case join_nodes.SpatialJoin():
             return lower_spatial_join(node, needed, exchange, lower)
     raise AssertionError(node)
-
-
-def _scan(scan: nodes.Scan, needed: frozenset[str]) -> Layout:
-    table, root = scan.table, str(scan.folder.path)
-    ordered = None if isinstance(table.partitioning, KeyPartitioning) else table.schema.geometry
-    read = {i: name for i, name in enumerate(table.schema.names) if name in needed}
-    pieces = [
-        Piece(
-            ReadFiles(FileBlock((f"{root}/{file.path}",), (file,), table.schema, ordered), needed),
-            file.slot,
-            file.copies,
-            file.rows,
-            sum(map(file.column_bytes.__getitem__, read)),
-            file.extent,
-            file.longest_side,
-        )
-        for file in table.files
-    ]
-    columns = ", ".join(read.values()) or "no columns"
-    description = f"Scan {scan.name}: {table.rows:,} rows, {table.partitioning}, reads {columns}"
-    return Layout(pieces, table.partitioning.slot_count, table.partitioning, True, description, is_exact=True)
-
-
-def _read(read: nodes.Read, needed: frozenset[str]) -> Layout:
-    schema = read.schema.keeping(needed)
-    pieces = [
-        Piece(ReadChunk(chunk, schema), number, False, chunk.place.rows, chunk.place.bytes, EVERYWHERE)
-        for number, chunk in enumerate(read.source.chunks)
-    ]
-    return Layout(pieces, max(len(pieces), 1), None, False, f"Read {read.source.origin}")
 
 
 def _project(node: nodes.Project, needed: frozenset[str], exchange: Exchange) -> Layout:

@@ -14,7 +14,7 @@ from geodist.geometry.predicates import check_predicate
 from geodist.geometry.schema import Column, Schema
 from geodist.kernels.jit import Box
 from geodist.operators.aggregates import Grouping
-from geodist.operators.expressions import Condition, Expression, Reference
+from geodist.operators.expressions import Condition, Expression, Reference, Sql
 from geodist.partitioning.base import Partitioning
 from geodist.partitioning.keyed import SortOrder
 from geodist.partitioning.keys import matchable, require_comparable
@@ -49,7 +49,7 @@ class Node(ABC):
     def geometry(self) -> str:
         return self.schema.require_geometry("A spatial operation")
 
-    @property
+    @cached_property
     def inputs(self) -> dict[str, "Node"]:
         return {f.name: value for f in fields(self) if isinstance(value := getattr(self, f.name), Node)}
 
@@ -87,19 +87,40 @@ class Read(Node):
 
 
 @dataclass(frozen=True, eq=False)
+class Rows(Node):
+    """A few rows that the query itself spells out."""
+
+    columns: Schema
+    table: pa.Table
+
+    def derive_schema(self) -> Schema:
+        return self.columns
+
+
+@dataclass(frozen=True, eq=False)
 class Project(Node):
     input: Node
     outputs: Mapping[str, Expression]
+    active: str | None = None  # The output that spatial operations are to use, if not the input's.
 
     @classmethod
     def selecting(cls, input: Node, names: Iterable[str]) -> "Project":
         return cls(input, {column.name: Reference(column) for column in input.schema.select(names).columns})
 
+    @classmethod
+    def activating(cls, input: Node, geometry: str) -> "Project":
+        if not (column := input.schema[geometry]).is_geometry:
+            raise GeodistError(
+                f"The column {geometry!r} holds {column.type}, not geometry. "
+                "Make geometry of it with ST_GeomFromText or ST_GeomFromWKB."
+            )
+        return cls(input, {each.name: Reference(each) for each in input.schema.columns}, geometry)
+
     def derive_schema(self) -> Schema:
         _require_columns(self.input, (c for expression in self.outputs.values() for c in expression.columns()))
         columns = tuple(replace(expression.result, name=name) for name, expression in self.outputs.items())
         geometries, before = [c.name for c in columns if c.is_geometry], self.input.schema.geometry
-        preferred = [name for name in (before, self.new_names.get(before or "")) if name in geometries]
+        preferred = [name for name in (self.active, before, self.new_names.get(before or "")) if name in geometries]
         return Schema(columns, next(iter(preferred + geometries), None))
 
     @cached_property
@@ -191,6 +212,13 @@ class Cut(SameColumns):
 
 
 @dataclass(frozen=True, eq=False)
+class Explode(SameColumns):
+    """A row for each single geometry in a column."""
+
+    column: str
+
+
+@dataclass(frozen=True, eq=False)
 class Counted(SameColumns):
     """The rows that have a geometry; all are counted for the report on loading `table`."""
 
@@ -220,6 +248,71 @@ class Sort(SameColumns):
 @dataclass(frozen=True, eq=False)
 class Limit(SameColumns):
     count: int
+
+
+@dataclass(frozen=True, eq=False)
+class Offset(SameColumns):
+    """All rows but the first few."""
+
+    count: int
+
+
+@dataclass(frozen=True, eq=False)
+class Single(SameColumns):
+    """The input's only row, or a row of nulls if it has none."""
+
+    def derive_schema(self) -> Schema:
+        schema = self.input.schema
+        return replace(schema, columns=tuple(replace(column, may_be_null=True) for column in schema.columns))
+
+
+@dataclass(frozen=True, eq=False)
+class Window(Node):
+    """Adds the results of window functions that are all partitioned by the same keys."""
+
+    input: Node
+    keys: tuple[str, ...]
+    calls: Mapping[str, Sql]
+
+    def derive_schema(self) -> Schema:
+        _require_columns(self.input, (column for call in self.calls.values() for column in call.columns()))
+        added = (replace(call.result, name=name) for name, call in self.calls.items())
+        return replace(self.input.schema, columns=(*self.input.schema.columns, *added))
+
+
+@dataclass(frozen=True, eq=False)
+class NumberedRows(Node):
+    """Stands for the rows of the `WithNumbers` around it that has this column of numbers."""
+
+    columns: Schema
+    number: str
+
+    @classmethod
+    def of(cls, rows: Node, number: str) -> "NumberedRows":
+        return cls(replace(rows.schema, columns=(Column(number, pa.int64()), *rows.schema.columns)), number)
+
+    def derive_schema(self) -> Schema:
+        return self.columns
+
+
+@dataclass(frozen=True, eq=False)
+class WithNumbers(Node):
+    """Computes `rows` once and gives each a number of its own, by which `body` can find a row again after a join.
+
+    The body keeps the names of their columns, and treats each row by itself.
+    """
+
+    rows: Node
+    body: Node
+    number: str
+    used: frozenset[str]  # The columns of `rows` that the body reads for its own ends.
+    may_filter: bool  # Whether a filter on those rows keeps the same before the body as after it.
+
+    def derive_schema(self) -> Schema:
+        for node in self.body.walk():
+            if isinstance(node, NumberedRows) and node.number == self.number:
+                _require_columns(self.rows, node.schema.columns[1:])
+        return self.body.schema
 
 
 @dataclass(frozen=True, eq=False)

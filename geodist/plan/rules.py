@@ -1,12 +1,11 @@
 """Rewrites that run on every plan."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import pyarrow as pa
 
 from geodist.partitioning.keyed import KeyPartitioning
-from geodist.plan.join_nodes import Join, SpatialJoin, Union
+from geodist.plan.join_nodes import Join, Union
 from geodist.plan.nodes import (
     BoxFilter,
     Filter,
@@ -15,30 +14,16 @@ from geodist.plan.nodes import (
     Limit,
     Lookup,
     Node,
+    Offset,
     Project,
     Repartition,
     RowFilter,
-    Scan,
     Sort,
+    Window,
+    WithNumbers,
 )
-from geodist.storage.manifest import Manifest
 
 _MOST_LOOKED_UP = 100_000
-
-
-def read_newest(plans: Sequence[Node]) -> list[Node]:
-    """Point all scans of a database at one version: the newest."""
-    versions: dict[object, Manifest] = {}
-
-    def visit(node: Node) -> Node:
-        if not isinstance(node, Scan):
-            return node.map_inputs(visit)
-        if node.folder.path not in versions:
-            versions[node.folder.path] = node.folder.newest()
-        table = node.folder.table(node.name, versions[node.folder.path])
-        return node if table is node.table else replace(node, table=table)
-
-    return [visit(plan) for plan in plans]
 
 
 def optimize(plan: Node, order_matters: bool) -> Node:
@@ -49,7 +34,8 @@ def drop_sorts(node: Node, order_matters: bool) -> Node:
     """Leave out each sort whose order nothing sees."""
     if isinstance(node, Sort) and not order_matters:
         return drop_sorts(node.input, False)
-    passes_order = isinstance(node, Limit) or (order_matters and isinstance(node, Project | RowFilter))
+    goes_by_position = isinstance(node, Limit | Offset) or (isinstance(node, Window) and not node.keys)
+    passes_order = goes_by_position or (order_matters and isinstance(node, Project | RowFilter))
     return node.map_inputs(lambda input: drop_sorts(input, passes_order))
 
 
@@ -96,12 +82,16 @@ def _sink(node: Node) -> Node:
                 return replace(below, input=moved)
         case Union() if below.left.schema == below.right.schema:
             return below.map_inputs(lambda input: _sink(replace(node, input=input)))
+        case WithNumbers() if is_harmless and below.may_filter:
+            own = {name: name for name in below.rows.schema.names}
+            if moved := _moved(node, below.rows, own, below.rows.schema.geometry == below.schema.geometry):
+                return replace(below, rows=moved)
         case Join() if is_harmless:
             own = {name: name for name in below.left.schema.names}
-            has_geometry = isinstance(below, SpatialJoin) or below.left.schema.geometry is not None
-            if below.how not in ("right", "outer") and (moved := _moved(node, below.left, own, has_geometry)):
+            has_geometry = below.left.schema.geometry is not None
+            if below.may_filter_left and (moved := _moved(node, below.left, own, has_geometry)):
                 return replace(below, left=moved)
-            if below.how in ("inner", "right") and (moved := _moved(node, below.right, below.right_columns, False)):
+            if below.may_filter_right and (moved := _moved(node, below.right, below.right_columns, False)):
                 return replace(below, right=moved)
     return node
 

@@ -2,6 +2,9 @@
 
 import base64
 import json
+import zlib
+from collections.abc import Container, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import PurePosixPath
@@ -15,13 +18,14 @@ from geodist.geometry.schema import Column, Schema
 from geodist.partitioning.base import Partitioning
 from geodist.partitioning.dealt import Random, RoundRobin
 from geodist.partitioning.keyed import Balanced, Hash, Range
+from geodist.partitioning.replicated import Replicated
 from geodist.partitioning.tilings import AdaptiveGrid, CellGrid
 from geodist.storage.slot_files import SlotFile
 
-FORMAT = 1
+FORMAT = 2
 
-_PARTITIONINGS: dict[str, type[Partitioning]] = {
-    kind.kind: kind for kind in (AdaptiveGrid, Balanced, CellGrid, Hash, Random, Range, RoundRobin)
+PARTITIONINGS: dict[str, type[Partitioning]] = {
+    kind.kind: kind for kind in (AdaptiveGrid, Balanced, CellGrid, Hash, Random, Range, Replicated, RoundRobin)
 }
 
 
@@ -42,21 +46,68 @@ class StoredTable:
     def rows(self) -> int:
         return sum(file.rows for file in self.files if not file.copies)
 
+    @cached_property
+    def paths(self) -> frozenset[str]:
+        return frozenset(file.path for file in self.files)
+
+    def has(self, paths: Iterable[str]) -> bool:
+        return self.paths.issuperset(paths)
+
+    def with_files(self, removed: Container[str], added: Iterable[SlotFile]) -> "StoredTable":
+        files = [*(file for file in self.files if file.path not in removed), *added]
+        return replace(self, files=tuple(sorted(files, key=lambda file: (file.slot, file.copies))))
+
+
+Tables = dict[str, StoredTable]
+
 
 @dataclass(frozen=True, eq=False)
 class Manifest:
     version: int
     committed_at: str
     operation: str
-    tables: dict[str, StoredTable]
+    tables: Tables
+
+    @property
+    def paths(self) -> frozenset[str]:
+        return frozenset[str]().union(*(table.paths for table in self.tables.values()))
 
 
-def dump_manifest(manifest: Manifest) -> bytes:
+def changed_tables(before: Tables, after: Tables) -> list[str]:
+    def content(table: StoredTable | None) -> object:
+        return table and (table.schema, table.partitioning, table.paths)
+
+    return sorted(name for name in before | after if content(before.get(name)) != content(after.get(name)))
+
+
+def dump_manifest(manifest: Manifest, changed: Iterable[str] = ()) -> bytes:
+    """The tables are on the second line, so that a history reads only the first."""
     tables = {name: _dump_table(table) for name, table in manifest.tables.items()}
-    return json.dumps({"format": FORMAT, **vars(manifest), "tables": tables}, allow_nan=False).encode()
+    body = json.dumps({"tables": tables}, allow_nan=False).encode()[1:]
+    head = {"format": FORMAT, **vars(manifest), "changed": list(changed), "crc32": zlib.crc32(body)}
+    del head["tables"]
+    return json.dumps(head).encode()[:-1] + b",\n" + body
+
+
+def load_head(first_line: bytes) -> dict[str, Any]:
+    head: dict[str, Any] = json.loads(first_line[:-2] + b"}" if first_line.endswith(b",\n") else first_line)
+    return head
 
 
 def load_manifest(content: bytes, path: str) -> Manifest:
+    with _document(content, path) as document:
+        tables = {name: _load_table(table) for name, table in document["tables"].items()}
+        return Manifest(document["version"], document["committed_at"], document["operation"], tables)
+
+
+def load_paths(content: bytes, path: str) -> list[str]:
+    """Only the paths of its files, which costs far less."""
+    with _document(content, path) as document:
+        return [file["path"] for table in document["tables"].values() for file in table["files"]]
+
+
+@contextmanager
+def _document(content: bytes, path: str) -> Iterator[dict[str, Any]]:
     with explained(f"The manifest {path} is corrupt", ValueError, KeyError, TypeError, AttributeError, OSError):
         document = json.loads(content)
         if document["format"] > FORMAT:
@@ -64,8 +115,9 @@ def load_manifest(content: bytes, path: str) -> Manifest:
                 f"{path} has storage format {document['format']}, which is newer than format {FORMAT}, "
                 "the latest that this geodist reads. Upgrade geodist to open the database."
             )
-        tables = {name: _load_table(table) for name, table in document["tables"].items()}
-        return Manifest(document["version"], document["committed_at"], document["operation"], tables)
+        if "crc32" in document and document["crc32"] != zlib.crc32(content.partition(b"\n")[2]):
+            raise ValueError("its checksum does not match")
+        yield document
 
 
 def _dump_table(table: StoredTable) -> dict[str, Any]:
@@ -87,7 +139,7 @@ def _load_table(document: dict[str, Any]) -> StoredTable:
     fields = pa.ipc.read_schema(pa.py_buffer(message))
     crs = document["crs"]
     columns = tuple(Column(field.name, field.type, field.name in crs, crs.get(field.name)) for field in fields)
-    partitioning = _PARTITIONINGS[document["partitioning"].pop("kind")](**document["partitioning"])
+    partitioning = PARTITIONINGS[document["partitioning"].pop("kind")](**document["partitioning"])
     return StoredTable(Schema(columns, document["geometry"]), partitioning, tuple(map(_load_file, document["files"])))
 
 

@@ -1,14 +1,11 @@
 """The immutable GeoParquet files that hold a slot's rows."""
 
-import json
-import os
 import sys
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,19 +14,14 @@ import pyarrow.parquet as pq
 
 from geodist.errors import GeodistError, explained
 from geodist.geometry.buffers import single
-from geodist.geometry.extents import Extent, extent_of
+from geodist.geometry.extents import Extent
 from geodist.geometry.schema import Column, Schema
 from geodist.geometry.wkb import survey
 from geodist.kernels.boxes import blank_boxes
-from geodist.kernels.wkb import Survey
+from geodist.storage.geo_metadata import Seen, geo_metadata
+from geodist.storage.store import Store
 
 _CHECKED_BYTES = 1 << 20
-_TYPE_NAMES = ("Point", "LineString", "Polygon", "MultiPoint", "MultiLineString", "MultiPolygon", "GeometryCollection")
-_GEOMETRY_TYPES = {
-    flavour + code: name + suffix
-    for flavour, suffix in ((0, ""), (1000, " Z"))
-    for code, name in enumerate(_TYPE_NAMES, start=1)
-}
 
 
 @dataclass(frozen=True)
@@ -53,10 +45,9 @@ class SlotFile:
 
 def encode(table: pa.Table, schema: Schema, path: str, slot: int, copies: bool) -> tuple[SlotFile, pa.Buffer]:
     surveys = {column.name: survey(single(table[column.name])) for column in schema.columns if column.is_geometry}
-    if surveys:
-        columns = {name: _describe(schema[name], found) for name, found in surveys.items()}
-        geo = {"version": "1.1.0", "primary_column": schema.geometry or next(iter(columns)), "columns": columns}
-        table = table.replace_schema_metadata({"geo": json.dumps(geo)})
+    seen = {name: Seen.of(found) for name, found in surveys.items()}
+    if seen:
+        table = table.replace_schema_metadata(geo_metadata(schema, seen))
     attributes = [name for name in schema.names if name not in surveys]
     sink = pa.BufferOutputStream()
     written: list[pq.FileMetaData] = []
@@ -75,7 +66,8 @@ def encode(table: pa.Table, schema: Schema, path: str, slot: int, copies: bool) 
     boxes = blank_boxes(0) if schema.geometry is None else surveys[schema.geometry].boxes
     with np.errstate(over="ignore"):
         sides = np.fmax(boxes.xmax - boxes.xmin, boxes.ymax - boxes.ymin)
-    extent, side = extent_of(boxes), min(float(np.fmax.reduce(sides, initial=0)), sys.float_info.max)
+    extent = None if schema.geometry is None else seen[schema.geometry].extent
+    side = min(float(np.fmax.reduce(sides, initial=0)), sys.float_info.max)
     chunks = [written[0].row_group(0).column(leaf - 1) for leaf in accumulate(map(_leaves, table.schema.types))]
     ends = [(c.dictionary_page_offset or c.data_page_offset) + c.total_compressed_size for c in chunks] + [content.size]
     sums = [zlib.crc32(content[start:stop]) for start, stop in pairwise([0, *ends])]
@@ -90,22 +82,21 @@ def _leaves(kind: pa.DataType) -> int:
     return sum(_leaves(kind.field(i).type) for i in range(kind.num_fields)) or 1
 
 
-def write_synced(path: Path, content: pa.Buffer | bytes) -> None:
-    with path.open("xb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
+def check_whole(path: str, file: SlotFile, store: Store) -> None:
+    check_size(path, file, store)
+    with _opened(path, file, store, *range(len(file.part_ends) - 1)):
+        pass
 
 
-def check_size(path: str, file: SlotFile) -> None:
+def check_size(path: str, file: SlotFile, store: Store) -> None:
     with explained(f"The slot file {path} is missing or unreadable", OSError):
-        size = os.stat(path).st_size  # noqa: PTH116 - Runs for each file in each query, and Path costs more than stat.
-    if size != file.file_bytes:
+        size = store.quick_size(path)
+    if size is not None and size != file.file_bytes:
         raise GeodistError(f"The slot file {path} is truncated or corrupt: {size:,} bytes, not {file.file_bytes:,}.")
 
 
-def read_column(path: str, file: SlotFile, column: Column, position: int) -> pa.Array:
-    with _opened(path, file, position) as parquet:
+def read_column(path: str, file: SlotFile, column: Column, position: int, store: Store) -> pa.Array:
+    with _opened(path, file, store, position) as parquet:
         batches = parquet.iter_batches(file.rows + 1, columns=[column.name], use_threads=False)
         chunks = [batch.column(column.name) for batch in batches]
         values = chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
@@ -113,9 +104,9 @@ def read_column(path: str, file: SlotFile, column: Column, position: int) -> pa.
         return values if values.type == column.type else values.cast(column.type)
 
 
-def read_ranges(path: str, file: SlotFile) -> dict[str, tuple[Any, Any]]:
+def read_ranges(path: str, file: SlotFile, store: Store) -> dict[str, tuple[Any, Any]]:
     """The least and greatest value of each integer and text column, from the file's footer."""
-    with _opened(path, file) as parquet:
+    with _opened(path, file, store) as parquet:
         group = parquet.metadata.row_group(0)
         chunks = [group.column(i) for i in range(group.num_columns) if "." not in group.column(i).path_in_schema]
         plain = {
@@ -131,29 +122,18 @@ def read_ranges(path: str, file: SlotFile) -> dict[str, tuple[Any, Any]]:
 
 
 @contextmanager
-def _opened(path: str, file: SlotFile, *parts: int) -> Iterator[pq.ParquetFile]:
+def _opened(path: str, file: SlotFile, store: Store, *parts: int) -> Iterator[pq.ParquetFile]:
     """Once the footer and the given parts are known to be as they were written."""
+    parts = (*parts, len(file.part_ends) - 1)
     with (
         explained(f"The slot file {path} is corrupt or unreadable", OSError, pa.ArrowException),
-        pa.OSFile(path) as source,
+        store.opened(path, file.part_ends, parts) as source,
     ):
         starts = [0, *file.part_ends]
-        for part in (*parts, len(file.part_ends) - 1):
+        for part in parts:
             crc = 0
             for start in range(starts[part], starts[part + 1], _CHECKED_BYTES):
                 crc = zlib.crc32(source.read_at(min(_CHECKED_BYTES, starts[part + 1] - start), start), crc)
             if crc != file.part_crc32[part]:
                 raise GeodistError(f"The slot file {path} is corrupt: its checksum does not match.")
-        yield pq.ParquetFile(source, pre_buffer=False)
-
-
-def _describe(column: Column, found: Survey) -> dict[str, Any]:
-    codes = np.flatnonzero(np.bincount(found.type_codes)[1:]) + 1
-    types = [_GEOMETRY_TYPES.get(code) for code in codes.tolist()]
-    extent = extent_of(found.boxes)
-    return {
-        "encoding": "WKB",
-        "geometry_types": types if all(types) else [],  # GeoParquet 1.1 has no names for types with M values.
-        "crs": None if column.crs is None else json.loads(column.crs),
-        **({"bbox": extent} if extent else {}),
-    }
+        yield pq.ParquetFile(source, pre_buffer=False, buffer_size=_CHECKED_BYTES)

@@ -1,4 +1,4 @@
-"""A job's private folder, which every worker can reach. It goes when the job ends, or later if the job was killed."""
+"""Scratch folders on a file system. A lock tells that a job is running, and the next job removes a killed one's."""
 
 import shutil
 import uuid
@@ -25,11 +25,19 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
         yield folder
 
 
+def running_jobs(parent: Path) -> set[str]:
+    """The names of the folders that are in use. Those of killed jobs are removed."""
+    parent.mkdir(exist_ok=True)
+    with FileLock(parent / "guard"):
+        _sweep(parent)
+        return _jobs(parent)
+
+
 @contextmanager
 def _removing(folder: Path) -> Iterator[None]:
     """Hold the folder's lock, then remove both. The system releases the lock of a process that dies."""
     lock = folder.with_suffix(".lock")
-    held = FileLock(lock, blocking=False)
+    held = FileLock(lock, blocking=False, thread_local=False)  # A task may make the folder that its job removes.
     held.acquire()
     try:
         yield
@@ -39,7 +47,11 @@ def _removing(folder: Path) -> Iterator[None]:
         lock.unlink(missing_ok=True)
 
 
+def _jobs(parent: Path) -> set[str]:
+    return {entry.stem for entry in parent.iterdir()} - {"guard"}
+
+
 def _sweep(parent: Path) -> None:
-    for job in {entry.stem for entry in parent.iterdir()} - {"guard"}:
+    for job in _jobs(parent):
         with suppress(Timeout, PermissionError), _removing(parent / job):
             pass

@@ -1,0 +1,79 @@
+"""Opens a database."""
+
+import os
+import tempfile
+from collections.abc import Mapping
+from typing import Any
+
+from dask.utils import parse_bytes
+
+from geodist.api.database import Database
+from geodist.api.session import Session
+from geodist.cluster.runner import Policy, Runner, ThreadRunner
+from geodist.errors import GeodistError, explained
+from geodist.kernels.jit import compile_kernels
+from geodist.partitioning.base import whole_number
+from geodist.storage.folder import Folder
+from geodist.storage.locations import open_store
+
+_MAX_THREADS = 4096
+_MAX_WORKERS = 4096
+
+
+def connect(
+    path: str | os.PathLike[str] | None = None,
+    *,
+    storage_options: Mapping[str, Any] | None = None,
+    cluster: Any = None,
+    dashboard: bool = False,
+    memory_limit: int | str | None = None,
+    threads: int | None = None,
+    create: bool = True,
+    version: int | None = None,
+    replicas: int = 1,
+    standby: int = 0,
+    redundancy: int = 1,
+) -> Database:
+    """Open the database in a folder, or create it if `create`. With no path it is temporary.
+
+    A path such as "s3://bucket/prefix" is on object storage. `storage_options` go to s3fs, and add to the AWS settings.
+
+    With `version`, it is as that earlier version was, and can only be read.
+
+    Work runs on threads in this process, unless `cluster` is a Dask client, cluster, scheduler address or cluster file.
+    `memory_limit`, such as "8 GB", is for each worker process. Half holds resident columns, and tasks fit the rest.
+
+    On a cluster, `replicas` workers keep each resident slot warm, `standby` workers stay idle until another fails, and
+    each task runs on `redundancy` workers at once.
+    """
+    if cluster is not None and threads is not None:
+        raise GeodistError("threads= applies only to an embedded database; a cluster has its own threads.")
+    policy = _policy(replicas, standby, redundancy)
+    if cluster is None and policy != Policy():
+        raise GeodistError("replicas=, standby= and redundancy= need a cluster=; an embedded database has one worker.")
+    threads = None if threads is None else whole_number("threads", threads, _MAX_THREADS)
+    with explained("memory_limit is a number of bytes or a size such as '8 GB'", ValueError, AttributeError):
+        limit = None if memory_limit is None else whole_number("memory_limit", parse_bytes(memory_limit), 2**63)
+
+    temporary = tempfile.TemporaryDirectory(prefix="geodist-") if path is None else None
+    store = open_store(temporary.name if temporary else path, storage_options)
+    folder = Folder(store, may_create=(create and version is None) or path is None)
+    compile_kernels()  # Here, so that worker processes on this machine find them compiled.
+    runner: Runner
+    if cluster is None:
+        runner = ThreadRunner(store, limit, threads)
+    else:
+        from geodist.cluster.distributed_runner import DistributedRunner
+
+        runner = DistributedRunner.joining(cluster, folder, limit, policy)
+    session = Session(folder, runner, temporary, version=version)
+    if dashboard:
+        session.distributed().show_dashboard()
+    return Database(session)
+
+
+def _policy(replicas: int, standby: int, redundancy: int) -> Policy:
+    if type(redundancy) is not int or redundancy not in (1, 2, 4):
+        raise GeodistError(f"redundancy is 1, 2 or 4, not {redundancy!r}.")
+    standby = whole_number("standby", standby, _MAX_WORKERS, least=0)
+    return Policy(whole_number("replicas", replicas, _MAX_WORKERS), standby, redundancy)

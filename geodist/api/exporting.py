@@ -1,0 +1,110 @@
+"""Writes a query's rows to files."""
+
+import codecs
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from geodist.api.cursor import Cursor
+from geodist.api.session import Session
+from geodist.api.text_streams import csv_chunks
+from geodist.cluster.held_job import HeldJob
+from geodist.cluster.progress import tracked
+from geodist.cluster.shuffle import Shuffle
+from geodist.errors import GeodistError, unknown
+from geodist.formats.writers.contents import Contents
+from geodist.formats.writers.drivers import Driver, GeoPackage
+from geodist.formats.writers.parquet import COMPRESSIONS, write_parquet
+from geodist.formats.writers.parquet_parts import join_parts
+from geodist.formats.writers.targets import drafted_file, drafted_folder
+from geodist.geometry.schema import Schema
+from geodist.operators.exporting import Stage, WritePart
+from geodist.operators.sinks import Sink, T
+from geodist.operators.texts import as_text
+from geodist.plan.nodes import Node, Sort
+from geodist.plan.planning import lay_out
+from geodist.plan.rules import optimize
+from geodist.storage.local_store import LocalStore
+from geodist.storage.spill import Segment
+from geodist.storage.store import Scratch
+
+
+def check_flags(**flags: object) -> None:
+    for name, value in flags.items():
+        if not isinstance(value, bool):
+            raise GeodistError(f"{name} is True or False, not {value!r}.")
+
+
+def check_compression(compression: str | None) -> str:
+    if compression not in (None, *COMPRESSIONS):
+        raise unknown("compression", compression, COMPRESSIONS)
+    return compression or "none"
+
+
+def write_parquet_file(session: Session, plan: Node, target: Path, overwrite: bool, compression: str) -> None:
+    with drafted_file(target, overwrite) as draft, session.job() as job:
+        parts = _drain(job, plan, WritePart(plan.schema, job.scratch, compression, job.batch_bytes))
+        join_parts(
+            draft, list(filter(None, parts)), plan.schema, partial(job.scratch.store.fetched, folder=draft.parent)
+        )
+
+
+def write_parquet_folder(session: Session, plan: Node, target: Path, overwrite: bool, compression: str) -> None:
+    schema = plan.schema
+    with drafted_folder(target, overwrite) as draft, session.job() as job:
+        scratch = Scratch(LocalStore(str(draft.parent)), str(draft.parent)) if job.shares_disk else job.scratch
+        sink = WritePart(schema, scratch, compression, job.batch_bytes)
+        parts = [part.path for part in _drain(job, plan, sink) if part]
+        digits = max(5, len(str(len(parts))))
+        for number, part in enumerate(parts):
+            scratch.store.fetched(part, draft.parent).rename(draft / f"part-{number:0{digits}}.parquet")
+        if not parts:
+            with (draft / "part-00000.parquet").open("wb") as empty:
+                write_parquet(empty, [], schema, compression)
+
+
+def write_csv(cursor: Cursor, schema: Schema, target: Path, overwrite: bool, spreadsheet: bool) -> None:
+    with drafted_file(target, overwrite) as draft, draft.open("wb") as file:
+        file.write(codecs.BOM_UTF8 if spreadsheet else b"")  # Without it, Excel guesses another encoding.
+        with closing(tracked("write", cursor.batches())) as batches:
+            file.writelines(csv_chunks(batches, schema, spreadsheet))
+
+
+def write_with_gdal(
+    session: Session, plan: Node, target: Path, driver: Driver, layer: str | None, overwrite: bool
+) -> None:
+    """The rows wait in the scratch folder until their geometry types and widths are known."""
+    from geodist.formats.writers.layers import copy_other_layers, package_state, text_columns, write_layer
+
+    schema = plan.schema
+    driver.check_schema(schema)
+    if layer is not None and not (isinstance(layer, str) and layer):
+        raise GeodistError(f"layer is a name, not {layer!r}.")
+    state = package_state(target) if isinstance(driver, GeoPackage) else None
+    adds_layer = layer is not None and state is not None
+    with drafted_file(target, overwrite or adds_layer, driver.companions) as draft, session.job() as job:
+        name = layer or target.stem
+        if adds_layer:
+            name = copy_other_layers(target, draft, name, overwrite)
+        segments, contents = staged(job, plan)
+        texts = text_columns(driver, schema, contents)
+        is_sorted = any(isinstance(node, Sort) for node in optimize(plan, True).walk())
+        with closing(tracked("write", segments, len(segments))) as parts:
+            tables = (as_text(segment.read(), texts) for segment in parts)
+            write_layer(draft, name, driver, tables, schema, contents, is_sorted)
+        if state is not None and package_state(target) != state:
+            raise GeodistError(f"Another program changed {target} during the export, so it was left as it is.")
+
+
+def staged(job: HeldJob, plan: Node) -> tuple[list[Segment], Contents]:
+    """All rows, in order, in the job's scratch folder."""
+    segments, contents = [], Contents()
+    for piece in _drain(job, plan, Stage(plan.schema, job.scratch, job.batch_bytes)):
+        for segment, found in piece:
+            segments.append(segment)
+            contents.add(found)
+    return segments, contents
+
+
+def _drain(job: HeldJob, plan: Node, sink: Sink[T]) -> list[T]:
+    return job.drain("export", lay_out(job.held(plan), Shuffle(job), ordered=True), sink)

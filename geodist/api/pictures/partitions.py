@@ -1,0 +1,98 @@
+"""Draws a table's cells, and how its rows are shared among its slots."""
+
+from collections.abc import Iterator
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.collections import PolyCollection
+from matplotlib.figure import Figure
+
+from geodist.api.pictures.rows import as_text, aspect_of
+from geodist.api.session import Session
+from geodist.cluster.job import draining
+from geodist.cluster.shuffle import Shuffle
+from geodist.geometry.extents import union
+from geodist.kernels.jit import Box
+from geodist.operators.sinks import Count
+from geodist.partitioning.tilings import AdaptiveGrid, CellGrid, Cut
+from geodist.plan.layout import EVERYWHERE, Layout, by_slot
+from geodist.plan.nodes import Node
+from geodist.plan.planning import lay_out
+
+_MOST_CELLS = 20_000
+_MOST_LABELS = 100
+
+
+class _ShownOnce(Figure):
+    def _repr_html_(self) -> None:
+        """A notebook draws a cell's value, and then all figures that are still open."""
+        if "inline" in plt.get_backend():
+            plt.close(self)
+
+
+def plot_partitions(session: Session, plan: Node) -> Figure:
+    with session.job() as job:
+        geometry = frozenset(filter(None, [plan.schema.geometry]))
+        layout = lay_out(plan, Shuffle(job), ordered=False, columns=geometry)
+        counts = [piece.rows for piece in layout.pieces]
+        if not layout.is_exact:
+            counts = job.run("count", [draining(piece, layout, Count()) for piece in layout.pieces])
+    rows = np.zeros((2, layout.slots), np.int64)
+    for piece, count in zip(layout.pieces, counts, strict=True):
+        rows[int(piece.copies), piece.slot] += count
+    home, copies = rows
+
+    extent = union(piece.extent for piece in layout.home)
+    cells = list(_cells(layout, extent)) if geometry and extent and extent != EVERYWHERE else []
+    figure = plt.figure(figsize=(12, 5.5), layout="constrained", FigureClass=_ShownOnce)
+    axes = figure.subplots(1, 1 + bool(cells), squeeze=False)
+    if cells and extent:
+        ax, outlines = axes[0, 0], [[(a, b), (c, b), (c, d), (a, d)] for _, (a, b, c, d) in cells]
+        shown = PolyCollection(outlines, array=home[[slot for slot, _ in cells]], cmap="Blues", edgecolor="0.3", lw=0.5)
+        shown.set_clim(0, max(home.max(), 1) * 1.3)
+        shown.set_alpha(1 if isinstance(layout.partitioning, AdaptiveGrid | CellGrid) else 0.3)
+        ax.add_collection(shown)
+        ax.set(aspect=aspect_of(plan.schema, extent))
+        ax.autoscale()
+        for slot, (a, b, c, d) in cells if len(cells) <= _MOST_LABELS else ():
+            ax.text((a + c) / 2, (b + d) / 2, str(slot), ha="center", va="center", fontsize=8)
+        figure.colorbar(shown, ax=ax, label="rows in the slot", shrink=0.7)
+    bars, edges = axes[0, -1], np.arange(layout.slots + 1) - 0.5
+    bars.stairs(home, edges, fill=True, label="home rows")
+    if copies.any():
+        bars.stairs(home + copies, edges, baseline=home, fill=True, label="copies")
+        bars.legend(loc="lower right")
+    skew = home.max() / home.mean() if home.any() else 1
+    bars.set(xlabel="slot", ylabel="rows", title=f"The largest slot has {skew:.2f} times the mean")
+    bars.locator_params(integer=True, min_n_ticks=1)
+    figure.suptitle(f"{as_text(layout.partitioning or 'No partitioning', 110)}: {home.sum():,} rows")
+    return figure
+
+
+def _cells(layout: Layout, extent: Box) -> Iterator[tuple[int, Box]]:
+    """Each slot's cells within the extent. Without a tiling that can be drawn, each slot's own extent."""
+    tiling = layout.partitioning
+    if isinstance(tiling, AdaptiveGrid) and tiling.cuts is not None:
+        yield from enumerate(_halves(iter(tiling.cuts), tiling.slot_count, extent))
+    elif isinstance(tiling, CellGrid) and (
+        min((extent[2] - extent[0]) / tiling.width + 2, tiling.columns) * ((extent[3] - extent[1]) / tiling.height + 2)
+        <= _MOST_CELLS
+    ):
+        for cell in tiling.cell_numbers(extent):
+            line, column = divmod(cell, tiling.columns)
+            x, y = tiling.x0 + column * tiling.width, tiling.y0 + line * tiling.height
+            yield cell % tiling.slot_count, (x, y, x + tiling.width, y + tiling.height)
+    else:
+        for slot, pieces in by_slot(layout.home).items():
+            if own := union(piece.extent for piece in pieces):
+                yield slot, own
+
+
+def _halves(cuts: Iterator[Cut], slots: int, box: Box) -> Iterator[Box]:
+    if slots == 1:
+        yield box
+        return
+    (axis, at), (xmin, ymin, xmax, ymax) = next(cuts), box
+    x, y = min(max(at, xmin), xmax), min(max(at, ymin), ymax)
+    yield from _halves(cuts, slots // 2, (xmin, ymin, x, ymax) if axis == "x" else (xmin, ymin, xmax, y))
+    yield from _halves(cuts, slots - slots // 2, (x, ymin, xmax, ymax) if axis == "x" else (xmin, y, xmax, ymax))

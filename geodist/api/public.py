@@ -1,0 +1,47 @@
+"""The names that `geodist` exports."""
+
+from geodist.api.combined_cursors import concat_cursors, merge_cursors
+from geodist.api.connecting import connect
+from geodist.api.cursor import Cursor
+from geodist.api.database import Database
+from geodist.api.expr import Expr, col, func, lit
+from geodist.api.report import LayerReport, LoadReport
+from geodist.api.table import Table
+from geodist.api.workers.on_workers import lookup_table, zone
+from geodist.api.workers.status import Status
+from geodist.cluster.zones import Zone
+from geodist.errors import ConflictError, GeodistError, NotHere
+from geodist.partitioning.dealt import Random, RoundRobin
+from geodist.partitioning.keyed import Balanced, Hash, Range
+from geodist.partitioning.replicated import Replicated
+from geodist.partitioning.tilings import AdaptiveGrid, CellGrid
+
+__all__ = [
+    "AdaptiveGrid",
+    "Balanced",
+    "CellGrid",
+    "ConflictError",
+    "Cursor",
+    "Database",
+    "Expr",
+    "GeodistError",
+    "Hash",
+    "LayerReport",
+    "LoadReport",
+    "NotHere",
+    "Random",
+    "Range",
+    "Replicated",
+    "RoundRobin",
+    "Status",
+    "Table",
+    "Zone",
+    "col",
+    "concat_cursors",
+    "connect",
+    "func",
+    "lit",
+    "lookup_table",
+    "merge_cursors",
+    "zone",
+]

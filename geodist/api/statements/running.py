@@ -1,0 +1,93 @@
+"""Runs SQL statements."""
+
+from collections.abc import Mapping, Sequence
+from weakref import WeakKeyDictionary
+
+import pyarrow as pa
+from sqlglot import exp
+
+from geodist.api.session import Session
+from geodist.api.statements.changing import change_rows, create_table, drop_tables
+from geodist.api.statements.tables import scanner
+from geodist.api.table import Table
+from geodist.errors import explained
+from geodist.geometry.crs import crs_name
+from geodist.geometry.schema import Column, Schema
+from geodist.operators import engine
+from geodist.operators.syntax import Params, reads_the_clock
+from geodist.plan.nodes import Node, Rows
+from geodist.sql.parsing import Explain, allow_only, parse_statement, unsupported
+from geodist.sql.planner import plan_query
+from geodist.sql.resolving import QUERIES
+from geodist.storage.manifest import Manifest
+
+_MOST_KEPT, _LONGEST_KEPT = 64, 10_000
+_plans: WeakKeyDictionary[Session, tuple[Manifest, dict[str, Node]]] = WeakKeyDictionary()
+
+
+def run_statement(session: Session, text: str, params: Params = None) -> Table | None:
+    """A query gives a lazy table. Any other statement runs at once."""
+    session.require_open()
+    kept = _kept_plans(session)
+    if params is None and isinstance(text, str) and (known := kept.get(text)):
+        return Table(session, known)
+    with explained("The statement is nested too deeply", RecursionError):
+        match statement := parse_statement(text, params):
+            case Explain(query, analyze):
+                steps = Table(session, plan_query(query, scanner(session))).explain(analyze)
+                return _listing(session, {"plan": steps.splitlines()})
+            case exp.Describe():
+                return _describe(session, statement)
+            case exp.Show() if statement.name == "TABLES":
+                allow_only(statement, "this")
+                return _listing(session, {"name": sorted(session.folder.newest().tables)})
+            case _ if isinstance(statement, QUERIES):
+                is_lasting = params is None and not any(map(reads_the_clock, statement.find_all(exp.Func)))
+                plan = plan_query(statement, scanner(session))
+                if is_lasting and len(text) <= _LONGEST_KEPT:
+                    if len(kept) >= _MOST_KEPT:
+                        kept.clear()
+                    kept[text] = plan
+                return Table(session, plan)
+            case exp.Insert() | exp.Update() | exp.Delete():
+                change_rows(session, statement)
+            case exp.Create():
+                create_table(session, statement)
+            case exp.Drop():
+                drop_tables(session, statement)
+            case _:
+                is_transaction = isinstance(statement, exp.Transaction | exp.Commit | exp.Rollback)
+                words = " ".join(statement.sql("duckdb", comments=False).split()[:2])
+                raise unsupported(f"The statement {words} ...", "Use `with db.transaction():`." * is_transaction)
+    return None
+
+
+def _kept_plans(session: Session) -> dict[str, Node]:
+    """By their text, for the version that the caller sees. Planning can take longer than a small query."""
+    version, kept = session.folder.newest(), _plans.get(session)
+    if kept is None or kept[0] is not version:
+        kept = _plans[session] = version, {}
+    return kept[1]
+
+
+def _describe(session: Session, statement: exp.Describe) -> Table:
+    allow_only(statement, "this", "kind")
+    query = exp.select("*").from_(statement.this) if isinstance(statement.this, exp.Table) else statement.this
+    columns = plan_query(query, scanner(session)).schema.columns
+    types = {f"c{i}": column.type for i, column in enumerate(columns)}
+    described = engine.describe("SELECT * FROM rows", types, {}, "Cannot describe the columns")
+    return _listing(
+        session,
+        {
+            "column_name": [column.name for column in columns],
+            "column_type": [
+                "GEOMETRY" if c.is_geometry else d.sql_type for c, d in zip(columns, described, strict=True)
+            ],
+            "crs": [crs_name(column.crs) if column.crs else None for column in columns],
+        },
+    )
+
+
+def _listing(session: Session, texts: Mapping[str, Sequence[str | None]]) -> Table:
+    schema = Schema(tuple(Column(name, pa.large_string()) for name in texts), None)
+    return Table(session, Rows(schema, pa.table(dict(texts), schema.arrow)))

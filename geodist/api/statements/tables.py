@@ -1,0 +1,24 @@
+"""Finds the tables that a statement names."""
+
+from collections.abc import Callable
+
+from geodist.api.session import Session
+from geodist.plan.nodes import Scan
+from geodist.storage.manifest import Manifest
+
+
+def table_name(version: Manifest, written: str) -> str:
+    """Case does not matter, unless it tells two tables apart."""
+    matches = [name for name in version.tables if name.lower() == written.lower()]
+    return matches[0] if len(matches) == 1 else written
+
+
+def scanner(session: Session) -> Callable[[str], Scan]:
+    """Gives the scan of a table in the version that is newest now."""
+    version = session.folder.newest()
+
+    def scan(written: str) -> Scan:
+        name = table_name(version, written)
+        return Scan(session.folder, name, session.folder.table(name, version))
+
+    return scan

@@ -1,0 +1,137 @@
+"""A table's methods that run it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Self
+
+import pyarrow as pa
+
+from geodist.api.cursor import DEFAULT_TIMEOUT, Cursor, Remote, check_timeout
+from geodist.api.table_base import TableBase
+from geodist.cluster.feeds import TableFeed
+from geodist.errors import GeodistError, unknown
+from geodist.formats.writers.targets import PARQUET_SUFFIXES, target_path
+from geodist.geometry.schema import Schema
+from geodist.operators.sinks import Collect, Count
+from geodist.partitioning.replicated import Replicated
+from geodist.plan import nodes
+
+if TYPE_CHECKING:
+    import dask.dataframe as dd
+    import geopandas
+    import pandas as pd
+
+
+class Results(TableBase):
+    def count(self) -> int:
+        """The number of rows. It reads only the columns that decide it."""
+        return sum(self._session.run("count", self._newest, (), Count()))
+
+    def to_arrow(self) -> pa.Table:
+        """All rows, in this process. Geometry is `geoarrow.wkb`."""
+        table, schema = self._collect(self._newest)
+        return pa.Table.from_arrays(table.columns, schema=schema.geoarrow)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        plan = self._newest
+        cursor = self._cursor(plan, None)
+
+        def batches() -> Iterator[pa.RecordBatch]:  # DuckDB opens streams just for their schema, so they start late.
+            yield from cursor.batches()
+
+        return pa.RecordBatchReader.from_batches(plan.schema.geoarrow, batches()).__arrow_c_stream__(requested_schema)
+
+    def cursor(self, timeout: float | None = DEFAULT_TIMEOUT) -> Cursor:
+        """The rows of the present version, fetched bit by bit. It is freed after `timeout` idle seconds."""
+        return self._cursor(self._newest, check_timeout(timeout))
+
+    def cache(self) -> Self:
+        """Load a stored table's slots, each on its worker, and pin them until `uncache` or the database's close."""
+        session, scan = self._session, self._stored("cache")
+        session.pins.cache(scan.name, session.runner, session.folder.newest())
+        return self
+
+    def uncache(self) -> Self:
+        """Free what `cache` pinned."""
+        session, scan = self._session, self._stored("uncache")
+        if isinstance(scan.partitioning, Replicated):
+            raise GeodistError(f"{scan.name!r} is a lookup table, which stays on the workers until it is dropped.")
+        session.pins.uncache(scan.name, session.runner, session.folder.newest())
+        return self
+
+    def to_geopandas(self) -> "geopandas.GeoDataFrame":
+        """All rows, in this process."""
+        if self._newest.schema.geometry is None:
+            raise GeodistError("to_geopandas needs a geometry column. Select it too, or use to_pandas.")
+        return self.to_pandas()
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A DataFrame, which is a GeoDataFrame if the table is spatial."""
+        from geodist.formats.frames import to_frame
+
+        return to_frame(*self._collect(self._newest))
+
+    def to_dask(self) -> "dd.DataFrame":
+        """Run the query, and give a Dask or dask-geopandas frame of its rows, which lasts until the database closes."""
+        from geodist.api.dask_frames import to_dask
+
+        return to_dask(self._session, self._newest)
+
+    def to_parquet(
+        self, path: str | os.PathLike[str], *, overwrite: bool = False, compression: str | None = "snappy"
+    ) -> None:
+        """Write (Geo)Parquet. A path with no suffix, or that ends in a slash, is a folder that the workers fill."""
+        from geodist.api import exporting
+
+        exporting.check_flags(overwrite=overwrite)
+        target, codec = target_path(path), exporting.check_compression(compression)
+        is_folder = os.fspath(path).endswith(("/", os.sep)) or not target.suffix or target.is_dir()
+        write = exporting.write_parquet_folder if is_folder else exporting.write_parquet_file
+        write(self._session, self._newest, target, overwrite, codec)
+
+    def to_csv(self, path: str | os.PathLike[str], *, overwrite: bool = False, spreadsheet: bool = True) -> None:
+        """Write CSV, with geometry as WKT. For a `spreadsheet`, an apostrophe keeps text from running as a formula."""
+        from geodist.api import exporting
+
+        exporting.check_flags(overwrite=overwrite, spreadsheet=spreadsheet)
+        plan, target = self._newest, target_path(path)
+        with self._cursor(plan, None) as cursor:
+            exporting.write_csv(cursor, plan.schema, target, overwrite, spreadsheet)
+
+    def to_file(self, path: str | os.PathLike[str], *, layer: str | None = None, overwrite: bool = False) -> None:
+        """Write .gpkg, .fgb, .geojson, .shp, .csv or .parquet. With `layer`, a GeoPackage keeps its other layers."""
+        from geodist.api import exporting
+        from geodist.formats.writers.drivers import DRIVERS
+
+        exporting.check_flags(overwrite=overwrite)
+        target = target_path(path)
+        suffix = target.suffix.lower()
+        if layer is not None and suffix not in (".gpkg", ".fgb", ".geojson", ".json"):
+            raise GeodistError(f"layer= is for GeoPackage, FlatGeobuf and GeoJSON, and not for {target.name}.")
+        if suffix in PARQUET_SUFFIXES or os.fspath(path).endswith(("/", os.sep)):
+            self.to_parquet(path, overwrite=overwrite)
+        elif suffix == ".csv":
+            self.to_csv(path, overwrite=overwrite)
+        elif suffix in DRIVERS:
+            exporting.write_with_gdal(self._session, self._newest, target, DRIVERS[suffix], layer, overwrite)
+        else:
+            raise unknown("file suffix", suffix, [*DRIVERS, ".csv", ".parquet"])
+
+    def _cursor(self, plan: nodes.Node, timeout: float | None) -> Cursor:
+        with ExitStack() as on_failure:
+            job = on_failure.enter_context(self._session.job())
+            feed = TableFeed(job, job.held(plan), timeout)
+            self._session.feeds.add(feed)
+            on_failure.pop_all()
+        return Cursor(Remote(feed, plan.schema))
+
+    def _stored(self, purpose: str) -> nodes.Scan:
+        if not isinstance(scan := self._newest, nodes.Scan):
+            raise GeodistError(f"{purpose} takes a stored table, as in db[name]. Store a query with db.create_table.")
+        return scan
+
+    def _collect(self, plan: nodes.Node) -> tuple[pa.Table, Schema]:
+        schema = plan.schema
+        pieces = self._session.run("collect", plan, schema.names, Collect(schema), ordered=True)
+        return pa.concat_tables([table for piece in pieces for table in piece] or [schema.arrow.empty_table()]), schema

@@ -1,0 +1,1 @@
+"""Calls, zones and the status of the workers, and what a user's function can reach there."""

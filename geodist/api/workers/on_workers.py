@@ -1,0 +1,57 @@
+"""What a user's function can reach on its worker."""
+
+import threading
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from geodist.cluster.host import Scope, current_scope
+from geodist.cluster.residency import lookup_tables
+from geodist.cluster.zones import Zone, zone_name
+from geodist.errors import GeodistError
+from geodist.geometry.schema import Column
+from geodist.plan.scanning import file_block
+from geodist.storage.cache import NEVER_PINNED, resident
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_OBJECT_BYTES = 128  # Of a geometry, beyond its coordinates.
+
+
+def zone(name: str) -> Zone:
+    """This worker's zone of that name, in the database that called the function. It starts empty."""
+    return _scope("gd.zone").host.zones.get(zone_name(name))
+
+
+def lookup_table(name: str) -> "pd.DataFrame":
+    """A Replicated table as a (Geo)DataFrame, from this worker's memory. The frame is the caller's own to change."""
+    from geodist.formats.frames import from_series, to_series
+
+    scope = _scope("gd.lookup_table")
+    folder = scope.host.folder
+    table = folder.table(name, None if scope.version is None else folder.at(scope.version))
+    if not lookup_tables({name: table}):
+        raise GeodistError(f"{name!r} is not a lookup table. Store it with partition=gd.Replicated().")
+    blocks = [file_block(scope.site.database, table, file) for file in table.files]
+    paths = tuple(block.paths[0] for block in blocks)
+
+    def series(column: Column) -> Any:
+        values = pa.chunked_array([block.column(column.name) for block in blocks], column.type)
+        # A copy of a frame shares its cells. Lists and dicts could be changed through it, so they are made anew.
+        if not paths or pa.types.is_nested(getattr(column.type, "storage_type", column.type)):
+            return to_series(values, column)
+        form: tuple[str, ...] = ("series", column.name)
+        size = values.nbytes
+        if column.is_geometry:
+            # Threads must not share a geometry that one of them may prepare.
+            form, size = (NEVER_PINNED, column.name, str(threading.get_ident())), 2 * size + _OBJECT_BYTES * len(values)
+        return resident.get((paths, form), lambda: to_series(values, column), lambda _: size)
+
+    return from_series({column.name: series(column) for column in table.schema.columns}, table.schema)
+
+
+def _scope(purpose: str) -> Scope:
+    if (scope := current_scope.get()) is None:
+        raise GeodistError(f"{purpose} works only in a function that runs on a worker, through db.call or slots.map.")
+    return scope

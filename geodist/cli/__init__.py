@@ -1,0 +1,1 @@
+"""The `geodist` command. Its modules import the engine only when a command runs."""

@@ -1,0 +1,17 @@
+"""Rows that travel with the task."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from geodist.operators.base import Context
+from geodist.operators.batch import Batch
+
+
+@dataclass(eq=False)
+class Emit:
+    table: pa.Table
+
+    def batches(self, context: Context) -> Iterator[Batch]:
+        yield Batch.from_arrow(self.table)

@@ -1,0 +1,35 @@
+"""Counts and times the rows that pass."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from time import perf_counter_ns
+
+from geodist.geometry.schema import Schema
+from geodist.operators.base import Context, Operator
+from geodist.operators.batch import Batch
+
+
+@dataclass(eq=False)
+class Measure:
+    child: Operator
+    label: str
+
+    def batches(self, context: Context) -> Iterator[Batch]:
+        tallies, started = context.tallies, perf_counter_ns()
+        tallies[self.label, "runs"] += 1
+        for batch in self.child.batches(context):
+            tallies[self.label, "rows"] += batch.length
+            tallies[self.label, "nanoseconds"] += perf_counter_ns() - started
+            yield batch
+            started = perf_counter_ns()
+        tallies[self.label, "nanoseconds"] += perf_counter_ns() - started
+
+
+@dataclass(frozen=True)
+class Discard:
+    """A sink that takes every value, as a real result does, and keeps only the count of rows."""
+
+    schema: Schema
+
+    def __call__(self, batches: Iterator[Batch]) -> int:
+        return sum(batch.to_arrow(self.schema).num_rows for batch in batches)

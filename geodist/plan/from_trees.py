@@ -1,0 +1,47 @@
+"""Steps that a table's methods and SQL both build from parsed expressions."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+from sqlglot import exp
+
+from geodist.errors import GeodistError
+from geodist.operators.aggregate_binding import bind_aggregates
+from geodist.operators.aggregates import Grouping
+from geodist.operators.binding import bind
+from geodist.plan import nodes
+
+Key = TypeVar("Key")
+
+
+def dumped(plan: nodes.Node, trees: Mapping[Key, exp.Expr], column: str) -> tuple[nodes.Node, dict[Key, exp.Expr]]:
+    """If the trees call ST_Dump: the plan with a row for each part, and trees that read that part from `column`."""
+    holders = {name: exp.Paren(this=tree.copy()) for name, tree in trees.items()}
+    calls = [call for tree in holders.values() for call in dumps_in(tree)]
+    if not calls:
+        return plan, dict(trees)
+    wholes = [bind(argument, plan.schema) for call in calls for argument in call.expressions]
+    values = [[mark.meta["value"] for mark in call.find_all(exp.Placeholder)] for call in calls]
+    if len(wholes) != len(calls) or not wholes[0].result.is_geometry:
+        raise GeodistError("ST_Dump takes (geometry).")
+    if any(whole.result != wholes[0].result for whole in wholes) or values.count(values[0]) < len(values):
+        raise GeodistError("One step can dump only one geometry. Dump the other in a second step.")
+    for call in calls:
+        outer = call.parent.parent if isinstance(call.parent, exp.Paren) else call.parent
+        is_field = isinstance(outer, exp.Dot)  # PostGIS's (ST_Dump(g)).geom
+        if outer and is_field and outer.name.lower() != "geom":
+            raise GeodistError(f"ST_Dump gives only the geometry of each part, and no {outer.name!r}.")
+        (outer if outer and is_field else call).replace(exp.column(column, quoted=True))
+    widened = nodes.Project(plan, {**nodes.Project.selecting(plan, plan.schema.names).outputs, column: wholes[0]})
+    return nodes.Explode(widened, column), {name: holder.this.pop() for name, holder in holders.items()}
+
+
+def dumps_in(tree: exp.Expr) -> list[exp.Anonymous]:
+    return [call for call in tree.find_all(exp.Anonymous) if call.name.lower() == "st_dump"]
+
+
+def grouped(plan: nodes.Node, keys: Sequence[str], trees: Mapping[str, exp.Expr]) -> nodes.Node:
+    if clashes := [name for name in trees if name in keys]:
+        raise GeodistError(f"The name {clashes[0]!r} is a group key already.")
+    aggregates, outputs = bind_aggregates(trees, keys, plan.schema)
+    return nodes.Project(nodes.Group(plan, Grouping(tuple(plan.schema[key] for key in keys), aggregates)), outputs)

@@ -1,0 +1,1 @@
+"""Turns SQL statements into plans."""

@@ -1,0 +1,115 @@
+"""A memory limit far below the data changes the size of batches, and no answer."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import geopandas as gpd
+import numpy as np
+import pyarrow as pa
+import pytest
+import shapely
+from waiting import eventually
+
+import geodist as gd
+from geodist.cluster.memory import Budget, Gate
+from geodist.operators import blocks, scans
+
+ROWS = 40_000
+LIMIT = 2 << 20  # The table has about three times that.
+
+QUERIES = {
+    "spatial join": lambda t: t.sjoin(t.select("geometry", other="id")).select("id", "other"),
+    "left join": lambda t: t.sjoin(t.filter("id % 2 = 0").select("geometry", other="id"), "left").select("id", "other"),
+    "skewed key join": lambda t: t.join(t.select("text", key="id"), "key"),
+    "skewed repartition": lambda t: t.repartition(gd.Hash("key")),
+    "skewed sort": lambda t: t.sort("key"),
+    "a group for each row": lambda t: t.group_by("id").agg(text="min(text)"),
+    "skewed groups": lambda t: t.group_by("key").agg(rows="count(*)", text="max(text)"),
+}
+
+
+@pytest.fixture(scope="module")
+def rows():
+    ids = np.arange(ROWS)
+    x, y = np.random.default_rng(0).uniform(0, 400, (2, ROWS))
+    columns = {"id": ids, "key": ids * (ids % 2), "text": [f"{n:040}" for n in ids]}
+    return gpd.GeoDataFrame(columns, geometry=shapely.box(x, y, x + 1, y + 1))
+
+
+@pytest.fixture(scope="module")
+def ample(rows, tmp_path_factory):
+    with gd.connect(tmp_path_factory.mktemp("memory") / "db") as db:
+        db.create_table("t", rows, partition=gd.AdaptiveGrid(2))
+        yield db
+
+
+def in_order(table):
+    return table.sort_by([(name, "ascending") for name in table.column_names if name != "geometry"])
+
+
+@pytest.mark.parametrize("query", QUERIES)
+def test_moved_rows_come_in_small_batches(ample, query, monkeypatch):
+    expected = in_order(QUERIES[query](ample["t"]).to_arrow())
+    sizes, read_all = [], scans.read_all
+
+    def measured(segments):
+        tables = read_all(segments)
+        sizes.append(sum(table.get_total_buffer_size() for table in tables))
+        return tables
+
+    monkeypatch.setattr(scans, "read_all", measured)
+    with gd.connect(ample.path, memory_limit=LIMIT, threads=2) as db:
+        assert in_order(QUERIES[query](db["t"]).to_arrow()).equals(expected)
+    assert 0 < max(sizes) < LIMIT / 2
+
+
+def test_on_worker_processes(ample, client):
+    with gd.connect(ample.path, memory_limit=LIMIT, cluster=client) as db:
+        for query in (QUERIES["spatial join"], QUERIES["skewed groups"]):
+            with query(db["t"]).cursor() as cursor:
+                streamed = pa.Table.from_batches(cursor.batches())
+            assert in_order(streamed).equals(in_order(query(ample["t"]).to_arrow()))
+
+
+def test_a_load_writes_files_that_fit(rows):
+    with gd.connect(memory_limit=LIMIT) as db:
+        assert db.create_table("t", rows).count() == ROWS
+        assert max(path.stat().st_size for path in db.path.rglob("*.parquet")) < LIMIT / 4
+
+
+def test_a_file_larger_than_the_cache_is_read_once(ample, tmp_path, monkeypatch):
+    reads, read_column = [], blocks.read_column
+    monkeypatch.setattr(blocks, "read_column", lambda *given: reads.append((given[0], given[3])) or read_column(*given))
+    with gd.connect(ample.path, memory_limit=LIMIT) as db:
+        db["t"].to_parquet(tmp_path / "t.parquet")
+    assert len(reads) == len(set(reads)) > 0
+
+
+def test_pieces_that_do_not_fit_together_take_turns():
+    gate, budget, entered, may_leave = Gate(), Budget(400), [], threading.Event()
+
+    def enter(size):
+        with gate.admitting(size, budget):
+            entered.append(size)
+            may_leave.wait()
+
+    with ThreadPoolExecutor(4) as pool:
+        try:
+            for number, size in enumerate([60, 40, 1000, 1], start=1):
+                pool.submit(enter, size)
+                eventually(lambda number=number: len(entered) + len(gate._queue) == number)
+            assert entered == [60, 40]
+        finally:
+            may_leave.set()
+    assert entered == [60, 40, 1000, 1]
+
+
+def test_an_interrupted_wait_gives_up_its_place(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    gate, budget = Gate(), Budget(400)
+    monkeypatch.setattr(gate._changed, "wait", interrupt)
+    with gate.admitting(100, budget), pytest.raises(KeyboardInterrupt), gate.admitting(1, budget):
+        pass
+    assert not gate._queue and not gate._inside
