@@ -60,7 +60,8 @@ def of_process():
         "megabytes": process.memory_info().rss >> 20,
         "objects": len(gc.get_objects()),
         "threads": threading.active_count(),
-        "files": len(process.open_files()),
+        # The monitors of a Dask cluster in this process open files in /proc for a moment.
+        "files": sum(not file.path.startswith("/proc/") for file in process.open_files()),
         "descriptors": process.num_fds(),
     }
 
