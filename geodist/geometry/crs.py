@@ -38,6 +38,13 @@ def same_crs(a: Crs, b: Crs) -> bool:
     return first is not None and second is not None and first.equals(second, ignore_axis_order=True)
 
 
+@lru_cache(maxsize=64)
+def horizontal(crs: Crs) -> Crs:
+    """A 3D or compound CRS without its heights."""
+    system = to_pyproj(crs)
+    return crs if system is None or len(system.axis_info) < 3 else system.to_2d().to_json()
+
+
 def crs_name(crs: Crs) -> str:
     system = to_pyproj(crs)
     if system is None:
@@ -47,7 +54,8 @@ def crs_name(crs: Crs) -> str:
 
 
 def require_same_crs(a: Crs, b: Crs, first: str, second: str) -> None:
-    if same_crs(a, b):
+    """A CRS with heights goes with its own 2D form, which says nothing about them."""
+    if same_crs(a, b) or same_crs(horizontal(a), b) or same_crs(a, horizontal(b)):
         return
     if a is None or b is None:
         fix = f"Declare the missing one with crs={crs_name(a or b)!r} when you load it, or with set_crs or ST_SetSRID."

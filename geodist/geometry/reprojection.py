@@ -1,15 +1,19 @@
 """Moves geometry, or a region, into another CRS."""
 
+import threading
+import warnings
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyproj
 import shapely
+from pyproj.transformer import TransformerGroup
 
 from geodist.errors import GeodistError, explained
 from geodist.geometry.constructors import POINT, points
-from geodist.geometry.crs import Crs, crs_name, same_crs, to_pyproj
+from geodist.geometry.crs import Crs, crs_name, horizontal, same_crs, to_pyproj
 from geodist.geometry.cut import repaired
 from geodist.geometry.edits import with_vertices
 from geodist.geometry.signatures import Flat
@@ -20,17 +24,39 @@ _STEPS_ACROSS = 1000
 _MARGIN_DEGREES = 30  # Data often lies beyond a CRS's official area, but never this far.
 _HIGHEST_LATITUDE = 89.99
 _TOLERANCE = 1e-4
+_LISTING = threading.Lock()  # Warning filters belong to the whole process.
 
 
 @lru_cache(maxsize=64)
-def transformer(source: Crs, target: Crs) -> pyproj.Transformer:
+def transformer(source: Crs, target: Crs, has_z: bool = False) -> pyproj.Transformer:
+    """Without a grid that it needs, PROJ would fall back on a ballpark that shifts nothing, so that is refused."""
+    problem = f"Cannot transform from {crs_name(source)} to {crs_name(target)}"
     if source is None or target is None:
-        raise GeodistError(
-            f"Cannot transform from {crs_name(source)} to {crs_name(target)}. "
-            "Declare what the coordinates are in with table.set_crs or ST_SetSRID."
-        )
-    with explained(f"Cannot transform from {crs_name(source)} to {crs_name(target)}", pyproj.exceptions.ProjError):
-        return pyproj.Transformer.from_crs(to_pyproj(source), to_pyproj(target), always_xy=True)
+        raise GeodistError(f"{problem}. Declare what the coordinates are in with table.set_crs or ST_SetSRID.")
+    systems = [to_pyproj(crs if has_z else horizontal(crs)) for crs in (source, target)]
+    shifts_heights = has_z and all(system and len(system.axis_info) > 2 for system in systems)
+    with explained(problem, pyproj.exceptions.ProjError):
+        try:
+            exact = pyproj.Transformer.from_crs(*systems, always_xy=True, allow_ballpark=False)
+        except pyproj.exceptions.ProjError:
+            if grids := _missing_grids(*systems):
+                raise GeodistError(
+                    f"{problem}: PROJ lacks the grid {' or '.join(grids[:3])}. "
+                    f"Put it into {pyproj.datadir.get_user_data_dir()} on each machine."
+                    + (" If the heights do not matter, drop them with ST_Force2D." if has_z else "")
+                ) from None
+            if shifts_heights:
+                raise GeodistError(f"{problem}: PROJ knows no grid or formula between their heights.") from None
+        else:
+            if shifts_heights:
+                return exact
+        return pyproj.Transformer.from_crs(*systems, always_xy=True)
+
+
+def _missing_grids(*systems: Any) -> list[str]:
+    with _LISTING, warnings.catch_warnings(action="ignore"):  # It warns of just what is asked here.
+        operations = TransformerGroup(*systems).unavailable_operations
+    return list(dict.fromkeys(grid.short_name for each in operations for grid in each.grids if not grid.available))
 
 
 def transformed(geometry: Flat, source: Crs, target: Crs) -> pa.Array | Objects:
@@ -40,17 +66,18 @@ def transformed(geometry: Flat, source: Crs, target: Crs) -> pa.Array | Objects:
         return geometry.array()
 
     def move(x: Floats, y: Floats, z: Floats) -> Floats:
-        moved = np.array(there.transform(x, y, np.nan_to_num(z))).reshape(3, -1)
+        moved = np.array([*there.transform(x, y), z]).reshape(3, -1)
+        if (has_z := ~np.isnan(z)).any():
+            moved[:, has_z] = transformer(source, target, True).transform(x[has_z], y[has_z], z[has_z])
         if (lost := ~np.isfinite(moved[:2]).all(axis=0)).any():
             raise GeodistError(
                 f"Cannot transform ({x[lost][0]}, {y[lost][0]}) from {crs_name(source)} to {crs_name(target)}. "
                 "Check that the data is in the first, with x as longitude, and within the reach of the second."
             )
-        moved[2, np.isnan(z)] = np.nan
         return moved
 
     if (geometry.type_codes() == POINT).all() and not np.isnan((boxes := geometry.boxes()).xmin).any():
-        return points(*move(boxes.xmin, boxes.ymin, np.zeros(len(geometry)))[:2])
+        return points(*move(boxes.xmin, boxes.ymin, np.full(len(geometry), np.nan))[:2])
     objects = geometry.objects()
     return with_vertices(objects, move(*shapely.get_coordinates(objects, include_z=True).T).T)
 
