@@ -2,11 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 
 from geodist.cluster.job import Job, draining
 from geodist.cluster.residency import lookup_tables, require_room, to_pin
 from geodist.cluster.shuffle import Shuffle
+from geodist.errors import explained
 from geodist.geometry.schema import Schema
 from geodist.operators.sinks import WriteSlotFile
 from geodist.partitioning.base import Partitioning
@@ -97,17 +99,19 @@ def swap_files(
 
 
 def _write(job: Job, transaction: Transaction, tables: Sequence[tuple[Layout, Schema]]) -> list[list[SlotFile]]:
-    work, folders = [], set()
+    work = []
     for layout, schema in tables:
         home = transaction.new_home()
         seen: Counter[tuple[int, bool]] = Counter()
         for piece in arranged(layout, schema).pieces:
-            folders.add(folder := f"{home}/{'copies' if piece.copies else 'home'}")
+            folder = f"{home}/{'copies' if piece.copies else 'home'}"
             path = f"{folder}/slot-{piece.slot:05}-{seen[piece.slot, piece.copies]}.parquet"
             seen[piece.slot, piece.copies] += 1
             work.append(draining(piece, layout, WriteSlotFile(schema, job.scratch, path, piece.slot, piece.copies)))
-    with transaction.staging(job.scratch, folders):
-        written = iter(job.run("write", work))
+    results, (store, scratch) = job.run("write", work), job.scratch
+    with explained(f"Cannot write to {store}", OSError):
+        paths = iter(store.place(scratch, {file.path: name for file, name in filter(None, results)}))
+    written = (result and replace(result[0], path=next(paths)) for result in results)
     return [[file for _ in layout.pieces if (file := next(written))] for layout, _ in tables]
 
 

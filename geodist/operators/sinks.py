@@ -125,7 +125,7 @@ class Spill:
 
 @dataclass(frozen=True)
 class WriteSlotFile:
-    """Writes a piece as a slot file, unless it has no rows."""
+    """Stages a piece as a slot file, unless it has no rows."""
 
     schema: Schema
     scratch: Scratch
@@ -133,11 +133,10 @@ class WriteSlotFile:
     slot: int
     copies: bool
 
-    def __call__(self, batches: Iterator[Batch]) -> SlotFile | None:
+    def __call__(self, batches: Iterator[Batch]) -> tuple[SlotFile, str] | None:
         if not (held := list(batches)):
             return None
         table = concatenated(held, self.schema).to_arrow(self.schema)
         file, content = encode(table, self.schema, self.path, self.slot, self.copies)
         with explained(f"Cannot write {self.scratch.store.root}/{self.path}", OSError):
-            self.scratch.store.stage(self.scratch.path, self.path, content)
-        return file
+            return file, self.scratch.store.stage(self.scratch.path, self.path, content)

@@ -3,7 +3,7 @@
 import os
 import sys
 import uuid
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -79,26 +79,25 @@ class LocalStore(Store):
     def writing(self, path: str) -> pa.NativeFile:
         return pa.OSFile(path, "wb")
 
-    @contextmanager
-    def staging(self, scratch: str, folders: Collection[str]) -> Iterator[None]:
-        """Files are written in the scratch folder and moved last, so a job killed meanwhile leaves none in `data`."""
-        with explained(f"Cannot write to {scratch}", OSError):
-            for folder in folders:
-                Path(scratch, folder).mkdir(parents=True)
-        yield
-        data = Path(self.root, "data")
-        with explained(f"Cannot write to {self.root}", OSError):
-            data.mkdir(exist_ok=True)
-            for home in {Path(scratch, folder).parent for folder in folders}:
-                for directory in (*home.iterdir(), home):
-                    _sync_folder(directory)
-                home.rename(data / home.name)
-            _sync_folder(data)
-            _sync_folder(data.parent)
+    def stage(self, scratch: str, relative: str, content: pa.Buffer) -> str:
+        """In the scratch folder, so that a job that is killed leaves no file in `data`."""
+        write_synced(Path(scratch, name := uuid.uuid4().hex), content)
+        return name
 
-    def stage(self, scratch: str, relative: str, content: pa.Buffer) -> None:
-        write_synced(draft := Path(scratch, uuid.uuid4().hex), content)
-        draft.replace(Path(scratch, relative))
+    def place(self, scratch: str, staged: Mapping[str, str]) -> list[str]:
+        folders, data = {Path(scratch, relative).parent for relative in staged}, Path(self.root, "data")
+        for folder in folders:
+            folder.mkdir(parents=True, exist_ok=True)
+        for relative, name in staged.items():
+            Path(scratch, name).rename(Path(scratch, relative))
+        data.mkdir(exist_ok=True)
+        for home in {folder.parent for folder in folders}:
+            for directory in (*home.iterdir(), home):
+                _sync_folder(directory)
+            home.rename(data / home.name)
+        _sync_folder(data)
+        _sync_folder(data.parent)
+        return list(staged)
 
     @contextmanager
     def founding(self) -> Iterator[None]:
@@ -112,9 +111,8 @@ class LocalStore(Store):
         manifest, draft = Path(path), Path(scratch, f"{uuid.uuid4().hex}.draft")
         try:
             write_synced(draft, content)
-            manifest.hardlink_to(draft)  # Unlike a rename, a link fails if the name is taken.
-        except FileExistsError:
-            return False
+            if not _link(draft, manifest):
+                return False
         finally:
             draft.unlink(missing_ok=True)
         with explained(f"Version {int(manifest.stem)} is committed, but may not survive a power cut", OSError):
@@ -179,6 +177,20 @@ def write_synced(path: Path, content: pa.Buffer | bytes) -> None:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
+
+
+def _link(file: Path, name: Path) -> bool:
+    """Whether the file now has this name too. Unlike a rename, a link fails if the name is taken."""
+    try:
+        name.hardlink_to(file)
+    except OSError as error:
+        # NFS repeats a request whose answer was lost, and so can report an error for a link that it has made.
+        if file.stat().st_nlink > 1:
+            return True
+        if isinstance(error, FileExistsError):
+            return False
+        raise
+    return True
 
 
 def _sync_folder(path: Path) -> None:

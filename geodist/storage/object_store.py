@@ -115,15 +115,16 @@ class ObjectStore(Store):
                 yield file
             self._bucket.upload(draft, path)
 
-    def staging(self, scratch: str, folders: Collection[str]) -> AbstractContextManager[object]:
-        """Objects cannot be renamed, so they are written in their place."""
-        return nullcontext()
+    def stage(self, scratch: str, relative: str, content: pa.Buffer) -> str:
+        """Objects cannot be renamed, so they are written in their place. Attempts with equal bytes share one."""
+        name, written = PurePosixPath(relative), content.to_pybytes()
+        while not self._put_new(path := f"{self.root}/{relative}", written) and self.read(path) != written:
+            relative = str(name.with_stem(f"{name.stem}-{uuid.uuid4().hex}"))
+        return relative
 
-    def stage(self, scratch: str, relative: str, content: pa.Buffer) -> None:
-        # A frozen worker may wake after the commit, and must change nothing.
-        path, written = f"{self.root}/{relative}", content.to_pybytes()
-        if not self._put_new(path, written) and self.read(path) != written:
-            raise OSError("another attempt at this task has written other rows")
+    def place(self, scratch: str, staged: Mapping[str, str]) -> list[str]:
+        """The transaction removes the other attempts as it ends."""
+        return list(staged.values())
 
     def founding(self) -> AbstractContextManager[object]:
         return nullcontext()

@@ -1,7 +1,7 @@
 """What a database needs of the place where it is kept. Paths are whole, and start with the store's `root`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -83,12 +83,12 @@ class Store(ABC):
         """A new scratch file."""
 
     @abstractmethod
-    def staging(self, scratch: str, folders: Collection[str]) -> AbstractContextManager[object]:
-        """Meanwhile `stage` fills these new folders. Afterwards they are in place, and survive a power cut."""
+    def stage(self, scratch: str, relative: str, content: pa.Buffer) -> str:
+        """Write one attempt at a slot file, which no other attempt can change. Returns its name for `place`."""
 
     @abstractmethod
-    def stage(self, scratch: str, relative: str, content: pa.Buffer) -> None:
-        """A second attempt at a task gives the same bytes again."""
+    def place(self, scratch: str, staged: Mapping[str, str]) -> list[str]:
+        """Keep the chosen attempt for each relative path, through a power cut too. Returns where they now lie."""
 
     @abstractmethod
     def founding(self) -> AbstractContextManager[object]:

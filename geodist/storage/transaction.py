@@ -2,14 +2,14 @@
 
 import secrets
 import threading
-from collections.abc import Callable, Collection, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from geodist.errors import ConflictError, GeodistError, explained
 from geodist.storage.manifest import Manifest, Tables, changed_tables, dump_manifest
-from geodist.storage.store import Release, Scratch
+from geodist.storage.store import Release
 from geodist.storage.versions import Versions
 
 Change = Callable[[Manifest], Tables]
@@ -47,10 +47,6 @@ class Transaction:
         home = f"data/{Path(self._scratch).name}-{len(self._homes)}"
         self._homes.append(f"{self._store.root}/{home}")
         return home
-
-    def staging(self, scratch: Scratch, folders: Collection[str]) -> AbstractContextManager[object]:
-        """Meanwhile a job fills these folders of new homes."""
-        return self._store.staging(scratch.path, folders)
 
     def apply(self, operation: str, change: Change) -> None:
         self.view = replace(self.view, tables=change(self.view))
