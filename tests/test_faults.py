@@ -19,7 +19,7 @@ from faults import frozen, kill, own_cluster, processes, wait_for_file
 from waiting import eventually
 
 import geodist as gd
-from geodist.cluster import health, joining, stage, watch
+from geodist.cluster import health, stage, watch
 from geodist.cluster.job import Work
 from geodist.operators.columns import KeepWhere
 
@@ -231,7 +231,7 @@ def test_idle_workers_steal_from_one_that_lags(client, tmp_path):
 @pytest.mark.parametrize("is_embedded", [False, True])
 def test_ctrl_c_stops_the_tasks_and_leaves_the_database_usable(client, tmp_path, is_embedded):
     def endless(_):
-        from geodist.cluster.cancelling import until_cancelled
+        from geodist.cancelling import until_cancelled
 
         (tmp_path / "started").touch()
         for _ in until_cancelled(iter(int, 1)):
@@ -286,15 +286,24 @@ def test_slots_follow_measured_speeds(client):
         assert table.count() == 6000
 
 
+@pytest.mark.parametrize(
+    ("library", "module", "name"), [("GEOS", "shapely", "geos_version_string"), ("PROJ", "pyproj", "proj_version_str")]
+)
+def test_workers_need_the_libraries_of_the_client(client, monkeypatch, library, module, name):
+    monkeypatch.setattr(f"{module}.{name}", "0.0")
+    with pytest.raises(gd.GeodistError, match=rf"has {library} [\d.]+, not 0\.0"):
+        gd.connect(cluster=client)
+
+
 def test_a_worker_that_joins_is_checked(client, monkeypatch):
     with gd.connect(cluster=client) as db:
-        monkeypatch.setattr(joining, "version", lambda package: "0.0")
+        monkeypatch.setattr("importlib.metadata.version", lambda package: "0.0")
         assert db.call(abs, [-1]) == [1]
         before = client.nthreads().keys()
         client.cluster.scale(4)
         client.wait_for_workers(4)
         [joined] = client.nthreads().keys() - before
-        with pytest.raises(gd.GeodistError, match=f"{joined} has geodist-db"):
+        with pytest.raises(gd.GeodistError, match=f"{joined} has pyarrow"):
             eventually(lambda: not db.call(abs, [-1]))
         monkeypatch.undo()
         client.cluster.scale(3)

@@ -1,17 +1,19 @@
 """A memory limit far below the data changes the size of batches, and no answer."""
 
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import geopandas as gpd
 import numpy as np
+import psutil
 import pyarrow as pa
 import pytest
 import shapely
 from waiting import eventually
 
 import geodist as gd
-from geodist.cluster.memory import Budget, Gate
+from geodist.cluster.memory import Budget, Gate, machine_memory
 from geodist.operators import blocks, scans
 
 ROWS = 40_000
@@ -78,11 +80,61 @@ def test_a_load_writes_files_that_fit(rows):
 
 
 def test_a_file_larger_than_the_cache_is_read_once(ample, tmp_path, monkeypatch):
-    reads, read_column = [], blocks.read_column
-    monkeypatch.setattr(blocks, "read_column", lambda *given: reads.append((given[0], given[3])) or read_column(*given))
-    with gd.connect(ample.path, memory_limit=LIMIT) as db:
+    reads, read = [], blocks.read_columns
+    monkeypatch.setattr(blocks, "read_columns", lambda *given: reads.append((given[0], *given[2])) or read(*given))
+    with gd.connect(shutil.copytree(ample.path, tmp_path / "copy"), memory_limit=LIMIT) as db:
         db["t"].to_parquet(tmp_path / "t.parquet")
     assert len(reads) == len(set(reads)) > 0
+
+
+def test_a_wide_file_is_opened_a_few_times(db, monkeypatch):
+    rows = pa.table({f"c{number}": np.arange(50.0) + number for number in range(500)})
+    table, reads, read = db.create_table("t", rows, partition=gd.RoundRobin(1)), [], blocks.read_columns
+    monkeypatch.setattr(blocks, "read_columns", lambda *given: reads.append(len(given[2])) or read(*given))
+    assert table.select("c7", "c3").to_arrow().equals(rows.select(["c7", "c3"]))
+    assert table.to_arrow().equals(rows)
+    assert reads == [2, 498]
+
+
+@pytest.mark.parametrize("is_same_database", [False, True])
+@pytest.mark.parametrize("is_embedded", [False, True])
+def test_a_small_limit_leaves_the_cache_of_other_connections(rows, client, is_embedded, is_same_database):
+    cluster = None if is_embedded else client
+
+    def held(db):
+        return [(worker.tables["t"].bytes, worker.tables["t"].loads) for worker in db.status().workers.values()]
+
+    with gd.connect(cluster=cluster) as large:
+        large.create_table("t", rows, partition=gd.AdaptiveGrid(2)).cache().uncache().to_arrow()
+        before = held(large)
+        with gd.connect(large.path if is_same_database else None, cluster=cluster, memory_limit=LIMIT) as small:
+            assert small.create_table("other", rows).to_arrow().num_rows == ROWS
+            if not is_same_database:
+                assert all(worker.resident_bytes <= LIMIT / 2 for worker in small.status().workers.values())
+        assert held(large) == before
+
+
+def test_the_default_limit_leaves_room_for_the_peak(db, client):
+    assert 1.5 * 2 * db.status().workers["embedded"].cache_bytes < psutil.virtual_memory().total
+    limits = client.run(lambda dask_worker: dask_worker.memory_manager.memory_limit)
+    with gd.connect(cluster=client) as shared:
+        assert all(1.5 * 2 * w.cache_bytes < 0.95 * limits[a] for a, w in shared.status().workers.items())
+
+
+@pytest.mark.parametrize(
+    ("membership", "limits"),
+    [
+        ("0::/", {"memory.max": "1000"}),
+        ("0::/batch/job/step", {"batch/job/step/memory.max": "max", "batch/job/memory.max": "1000"}),
+        ("0::/user", {"user/memory.high": "1000", "user/memory.max": "2000"}),
+        ("5:cpu:/other\n4:memory:/batch/job", {"memory/batch/memory.limit_in_bytes": "1000"}),
+    ],
+)
+def test_a_container_or_a_batch_job_bounds_the_machine(tmp_path, membership, limits):
+    for name, text in {"proc/self/cgroup": membership, **{f"sys/fs/cgroup/{n}": t for n, t in limits.items()}}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert machine_memory(tmp_path) == 1000
 
 
 def test_pieces_that_do_not_fit_together_take_turns():

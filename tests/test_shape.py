@@ -210,12 +210,10 @@ def test_columns_and_partitioning(table):
 
 def test_only_needed_columns_and_files_are_read(db, monkeypatch):
     table = db.create_table("t", SOURCE, partition=gd.Range("id", 4))
-    reads, read_column = [], blocks.read_column
-    monkeypatch.setattr(
-        blocks, "read_column", lambda *args: reads.append((args[1].slot, args[2].name)) or read_column(*args)
-    )
+    reads, read = [], blocks.read_columns
+    monkeypatch.setattr(blocks, "read_columns", lambda *args: reads.append((args[1].slot, *args[2])) or read(*args))
     assert table.assign(unused="t || 'x'").filter("id >= 390").select("v").to_arrow().num_rows == 10
-    assert reads == [(3, "id"), (3, "v")]
+    assert reads == [(3, SOURCE.column_names.index(name)) for name in ("id", "v")]
 
 
 def test_spatial_functions_equal_shapely(db):

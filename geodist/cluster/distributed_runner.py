@@ -18,6 +18,7 @@ from geodist.cluster.dashboard import QUERIES, Dashboard
 from geodist.cluster.envelopes import UNSENDABLE, Envelope, beside_tasks, opened
 from geodist.cluster.host import Scope, Scoped, Site, end_session
 from geodist.cluster.joining import check_workers, install, is_cluster_file, open_client
+from geodist.cluster.memory import WorkerMemory, worker_memory
 from geodist.cluster.plugins import EndWithClient, LoadLookups
 from geodist.cluster.registry import Registry
 from geodist.cluster.replicas import Replicator
@@ -47,7 +48,7 @@ class DistributedRunner(Runner):
         self._holders: dict[int, Holders] = {}
         self._plugin: str | None = None
         self._replicator: Replicator | None = None
-        self._checked: set[str] = set()
+        self._checked: dict[str, WorkerMemory] = {}
         self._has_dashboard = False
         self._serves_on_loopback = site.is_embedded
         owned.callback(self._watch.close)
@@ -116,18 +117,21 @@ class DistributedRunner(Runner):
             self._watch.begin(self._watch.ask("log_event", topic=QUERIES, msg=query))
 
     def workers(self) -> tuple[Worker, ...]:
+        members = self._finish(self._watch.living())
+        self._check({member.address for member in members})
+        # A worker that is too busy to be checked is taken to be like the smallest of the others.
+        usual = min(self._checked.values(), default=worker_memory())
         workers = tuple(
             Worker(
                 member.address,
                 member.threads,
-                self.site.limit(member.memory_limit),
+                self._checked.get(member.address, usual).limit(self.site.memory_limit),
                 member.speed,
                 member.is_standby,
             )
-            for member in self._finish(self._watch.living())
+            for member in members
         )
         if workers != self._workers:
-            self._check({worker.address for worker in workers})
             self._workers, self._holders = workers, {}
             if any(worker.is_standby for worker in workers):
                 self.tell_each(_get_ready)
@@ -239,9 +243,10 @@ class DistributedRunner(Runner):
 
     def _check(self, addresses: set[str] | None) -> None:
         """Workers that join later are checked too, before their first job."""
-        if not self.site.is_embedded and (addresses is None or addresses - self._checked):
+        if not self.site.is_embedded and (addresses is None or addresses - self._checked.keys()):
             with _cluster_errors():
-                self._checked = check_workers(self._watch, self.site.database)
+                known = {a: memory for a, memory in self._checked.items() if a in self._watch.members}
+                self._checked = known | check_workers(self._watch, self.site.database)
 
     def _measure_hosts(self) -> None:
         hosts = {address: member.host for address, member in self._watch.members.items()}

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 from distributed import get_worker
 from distributed.protocol.pickle import dumps, loads
 
-from geodist.cluster.cancelling import cancellable
+from geodist.cancelling import cancellable
 from geodist.errors import GeodistError, NotHere, explained
 
 T = TypeVar("T")

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from geodist.cluster.memory import Budget
+from geodist.cluster.memory import Budget, WorkerMemory, worker_memory
 from geodist.cluster.residency import Residency
 from geodist.cluster.streams import Streams
 from geodist.cluster.zones import Zones
@@ -20,17 +20,32 @@ T = TypeVar("T")
 
 EMBEDDED = "embedded"  # The address of the worker that is the user's own process.
 
-_WITHOUT_LIMIT = 8 << 30  # Assumed of a worker that has none.
-
 
 class Host:
-    def __init__(self, database: Store, address: str, memory_limit: int | None) -> None:
+    def __init__(self, database: Store, address: str, memory: WorkerMemory) -> None:
         self.database = database
         self.address = address
-        self.memory_limit = memory_limit
+        self.memory = memory
         self.zones = Zones()
         self.streams = Streams()
         self.residency = Residency(database, address)
+        self._cache_limits: dict[str, int] = {}  # By session.
+
+    @property
+    def cache_bytes(self) -> int:
+        """Sessions share the database's cache, so a small limit must not evict what a larger one allows."""
+        return max(self._cache_limits.copy().values(), default=0)
+
+    def enter(self, session: str, cache_bytes: int) -> None:
+        if session not in self._cache_limits:
+            self._cache_limits[session] = cache_bytes
+            resident.set_limit(self, self.database.root, self.cache_bytes)
+
+    def leave(self, session: str) -> None:
+        self.streams.close(session)
+        self.residency.leave(session)
+        self._cache_limits.pop(session, None)
+        resident.set_limit(self, self.database.root, self.cache_bytes)
 
     @cached_property
     def folder(self) -> Folder:
@@ -54,21 +69,18 @@ class Site:
     is_embedded: bool
     session: str = field(default_factory=lambda: uuid.uuid4().hex)
 
-    def limit(self, worker_limit: int | None) -> int:
-        return min(filter(None, (self.memory_limit, worker_limit)), default=_WITHOUT_LIMIT)
-
     def host(self, worker: Any = None) -> Host:
         """The host on a Dask worker, by default the one that runs this task."""
         if self.is_embedded:
             return _embedded.get(self.session) or _embedded.setdefault(
-                self.session, Host(self.database, EMBEDDED, None)
+                self.session, Host(self.database, EMBEDDED, worker_memory())
             )
         from distributed import get_worker
 
         worker = worker or get_worker()
         hosts = _on_workers.setdefault(worker, {})
         return hosts.get(self.database) or hosts.setdefault(
-            self.database, Host(self.database, worker.address, worker.memory_manager.memory_limit)
+            self.database, Host(self.database, worker.address, worker_memory(worker))
         )
 
 
@@ -79,7 +91,7 @@ class Scope(NamedTuple):
 
     @property
     def budget(self) -> Budget:
-        return Budget(self.site.limit(self.host.memory_limit))
+        return Budget(self.host.memory.limit(self.site.memory_limit))
 
     @property
     def cache_bytes(self) -> int:
@@ -99,7 +111,7 @@ class Scoped(Generic[T]):
 
     def __call__(self, worker: Any = None) -> T:
         scope = Scope(self.site, self.site.host(worker), self.version)
-        resident.limit = scope.cache_bytes
+        scope.host.enter(self.site.session, scope.cache_bytes)
         token = current_scope.set(scope)
         try:
             return self.call(scope)
@@ -113,10 +125,9 @@ def free_files(paths: frozenset[str], scope: Scope) -> None:
 
 def end_session(is_final: bool, scope: Scope) -> None:
     """After a final session, nothing of the database stays on the worker."""
-    scope.host.streams.close(scope.site.session)
-    scope.host.residency.leave(scope.site.session)
+    scope.host.leave(scope.site.session)
     if is_final:
-        forget(f"{scope.site.database}/")
+        forget(scope.site.database.root)
         scope.host.zones = Zones()
         for hosts in list(_on_workers.values()):
             if hosts.get(scope.site.database) is scope.host:

@@ -15,7 +15,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Generic, NamedTuple, Self
 
-from geodist.cluster.cancelling import cancelled_by_ctrl_c, until_cancelled
+from geodist.cancelling import cancelled_by_ctrl_c, until_cancelled
 from geodist.cluster.host import Scope, Scoped
 from geodist.cluster.memory import gate
 from geodist.cluster.progress import Progress

@@ -4,18 +4,16 @@ import os
 import pickle
 from contextlib import ExitStack, suppress
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeGuard
 
 from distributed import Client, SchedulerPlugin
 from distributed.deploy.cluster import Cluster
 
+from geodist.cluster.memory import WorkerMemory, worker_memory
 from geodist.cluster.watch import Watch
 from geodist.errors import GeodistError, explained
 from geodist.storage.store import OWN_FOLDER, Store
-
-_MUST_MATCH = ("geodist-db", "duckdb")  # Operators travel as pickles, and aggregates as DuckDB's own state.
 
 
 def is_cluster_file(cluster: object) -> TypeGuard[str | os.PathLike[str]]:
@@ -47,48 +45,60 @@ def install(watch: Watch, plugin: SchedulerPlugin) -> None:
         watch.finish(register())
 
 
-def check_workers(watch: Watch, database: Store) -> set[str]:
-    """Returns the workers that answered."""
+def check_workers(watch: Watch, database: Store) -> dict[str, WorkerMemory]:
+    """Returns the memory of each worker that answered."""
 
-    async def inspect(packages: tuple[str, ...], look: bytes) -> tuple[list[str | None], str | None]:
+    async def inspect(look: bytes, dask_worker: Any) -> tuple[dict[str, str], Any]:
         # Local, so that it travels by value and runs where geodist is missing.
         import asyncio
-        import importlib.metadata
         import pickle
 
-        def found(package: str) -> str | None:
-            try:
-                return importlib.metadata.version(package)
-            except importlib.metadata.PackageNotFoundError:
-                return None
-
+        found = await asyncio.to_thread(versions)
         try:
-            problem = None if await asyncio.to_thread(lambda: pickle.loads(look)()) else "no database is there"
+            return found, await asyncio.to_thread(lambda: pickle.loads(look)(dask_worker))
         except Exception as error:
-            problem = str(error)
-        return [found(package) for package in packages], problem
+            return found, str(error)
 
-    ours, faults = [version(package) for package in _MUST_MATCH], []
-    look = pickle.dumps(partial(database.names, f"{database.root}/{OWN_FOLDER}"))
-    answers = watch.finish(watch.on_each(inspect, _MUST_MATCH, look, is_patient=False))
-    for address, answer in answers.items():
-        faults += [f"  {address} {fault}" for fault in _faults(answer, ours, database)]
+    def versions() -> dict[str, str]:
+        """Operators travel as pickles, and aggregates as DuckDB's states. The others decide bytes and answers."""
+        import contextlib
+        import importlib.metadata
+
+        found = {}
+        for package in ("geodist-db", "duckdb", "pyarrow"):
+            with contextlib.suppress(ImportError):
+                found[package] = importlib.metadata.version(package)
+        with contextlib.suppress(ImportError):
+            found["GEOS"] = importlib.import_module("shapely").geos_version_string
+            found["PROJ"] = importlib.import_module("pyproj").proj_version_str
+        return found
+
+    ours, look = versions(), pickle.dumps(partial(_look, database))
+    answers = watch.finish(watch.on_each(inspect, look, is_patient=False))
+    faults = [f"  {address} {fault}" for address in answers for fault in _faults(answers[address], ours, database)]
     if faults:
         raise GeodistError(
             "Every worker needs the client's versions, and the database under the same path:\n" + "\n".join(faults)
         )
-    return set(answers)
+    return {address: memory for address, (_, memory) in answers.items()}
 
 
-def _faults(answer: Any, ours: list[str], database: Store) -> list[str]:
+def _look(database: Store, worker: Any) -> WorkerMemory:
+    if not database.names(f"{database.root}/{OWN_FOLDER}"):
+        raise GeodistError("no database is there")
+    return worker_memory(worker)
+
+
+def _faults(answer: Any, ours: dict[str, str], database: Store) -> list[str]:
     if isinstance(answer, Exception):
         return [f"failed: {answer!r}"]
-    theirs, problem = answer
-    return [
-        f"has {package} {found}, not {wanted}" if found else f"lacks {package}"
-        for package, found, wanted in zip(_MUST_MATCH, theirs, ours, strict=True)
-        if found != wanted
-    ] + ([] if problem is None else [f"cannot reach {database}: {problem}"])
+    theirs, outcome = answer
+    faults = [
+        f"has {name} {theirs[name]}, not {wanted}" if name in theirs else f"lacks {name}"
+        for name, wanted in ours.items()
+        if theirs.get(name) != wanted
+    ]
+    return faults or ([f"cannot reach {database}: {outcome}"] if isinstance(outcome, str) else [])
 
 
 def _close(client: Client) -> None:

@@ -3,8 +3,12 @@
 import threading
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import NamedTuple
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+import psutil
+from dask.system import CPU_COUNT
 
 from geodist.plan.layout import PIECE_BYTES
 from geodist.storage.allocators import give_back
@@ -14,6 +18,40 @@ _EFFICIENT_BATCH = 8 << 20  # Below this a shuffle has too many segments, and it
 _AMPLE_BATCH = PIECE_BYTES // 2  # From here on no step makes its batches smaller.
 _SMALLEST_BATCH = 256 << 10
 _LARGEST_WEIGHT = 2 * PIECE_BYTES  # A piece for each side of a join. Whatever is estimated as larger streams.
+_LIBRARY_BYTES = 400 << 20  # Python and its libraries, before any data.
+_DEFAULT_SHARE = 0.6  # The peak may be 1.5 times the limit, and Dask kills a worker at 95% of its memory.
+
+
+class WorkerMemory(NamedTuple):
+    size: int
+    is_enforced: bool  # Whether Dask kills the worker beyond it.
+
+    def limit(self, asked: int | None) -> int:
+        if asked is None:
+            return max(int((self.size - _LIBRARY_BYTES) * _DEFAULT_SHARE), self.size // 4)
+        return min(asked, self.size) if self.is_enforced else asked
+
+
+def worker_memory(worker: Any = None) -> WorkerMemory:
+    """Of a Dask worker, or else of this process. A worker with no limit has its threads' share of the machine."""
+    if worker is None:
+        return WorkerMemory(machine_memory(), False)
+    if limit := worker.memory_manager.memory_limit:
+        return WorkerMemory(limit, True)
+    return WorkerMemory(machine_memory() * min(worker.state.nthreads, CPU_COUNT) // CPU_COUNT, False)
+
+
+def machine_memory(root: Path = Path("/")) -> int:
+    """The machine's, or less if a container or a batch job has a limit. Each control group above ours may set one."""
+    limits, groups = [psutil.virtual_memory().total], [PurePosixPath("/")]
+    with suppress(OSError):
+        lines = [line.split(":", 2) for line in (root / "proc/self/cgroup").read_text().splitlines()]
+        groups += [PurePosixPath(path) for _, kinds, path in lines if not kinds or "memory" in kinds.split(",")]
+    for group in {above for own in groups for above in (own, *own.parents)}:
+        for file in (f"{group}/memory.max", f"{group}/memory.high", f"/memory{group}/memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):  # It is absent, or says "max".
+                limits.append(int((root / f"sys/fs/cgroup{file}").read_text()))
+    return int(min(limits))
 
 
 class Budget(NamedTuple):

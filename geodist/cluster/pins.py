@@ -86,6 +86,6 @@ def _costs(tables: Mapping[str, StoredTable]) -> dict[int, list[int]]:
 
 def _follow(shares: Mapping[str, Slots], load: bool, scope: Scope) -> None:
     host = scope.host
-    host.residency.follow(scope.site.session, host.folder.newest(), shares.get(host.address, {}), scope.cache_bytes)
+    host.residency.follow(scope.site.session, host.folder.newest(), shares.get(host.address, {}), host.cache_bytes)
     if load:
         host.residency.load()

@@ -24,7 +24,7 @@ class LoadLookups(WorkerPlugin):
             await asyncio.to_thread(Scoped(self._site, None, _pin_and_load), worker)
 
     def teardown(self, worker: Any) -> None:
-        self._site.host(worker).residency.leave(self._site.session)
+        self._site.host(worker).leave(self._site.session)
 
 
 class EndWithClient(SchedulerPlugin):
@@ -49,5 +49,5 @@ def _pin_and_load(scope: Scope) -> None:
         with suppress(GeodistError):
             scope.host.residency.load()
 
-    scope.host.residency.follow(scope.site.session, scope.host.folder.newest(), None, scope.cache_bytes)
+    scope.host.residency.follow(scope.site.session, scope.host.folder.newest(), None, scope.host.cache_bytes)
     threading.Thread(target=load, name="geodist-lookups", daemon=True).start()

@@ -55,9 +55,7 @@ class Registry(SchedulerPlugin):
             ratio = self._host_speeds.get(worker.host, usual) / usual
             speed = self._speeds.get(address, 1.0 if 1 / _NOISE < ratio < _NOISE else ratio)
             is_spare = address in lineup.spares
-            members.append(
-                (address, worker.nthreads, worker.memory_limit, worker.host, health[address], speed, is_spare)
-            )
+            members.append((address, worker.nthreads, worker.host, health[address], speed, is_spare))
         return members
 
     def holders(self, policy: Sequence[int], database: str, slots: int, costs: Sequence[int] | None) -> list[list[str]]:

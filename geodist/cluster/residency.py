@@ -59,8 +59,8 @@ def require_room(name: str, pinned: Mapping[str, Pinned], address: str, cache_by
         )
 
 
-def load_forms(store: Store, table: StoredTable, file: SlotFile, forms: Iterable[Form]) -> None:
-    block = file_block(store, table, file)
+def load_forms(store: Store, table: StoredTable, file: SlotFile, forms: Collection[Form]) -> None:
+    block = file_block(store, table, file).for_batch([name for kind, name in forms if kind == "arrow"])
     for kind, name in forms:
         if resident.peek((block.paths, (kind, name))) is None:
             block.index(name) if kind == "index" else block.column(name)

@@ -6,15 +6,12 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-import psutil
 from dask.system import CPU_COUNT
 
-from geodist.cluster.cancelling import cancellable, until_cancelled
+from geodist.cancelling import cancellable, until_cancelled
 from geodist.cluster.host import EMBEDDED, Scope, Scoped, Site, current_scope, end_session
 from geodist.cluster.memory import Budget
 from geodist.errors import GeodistError, explained
@@ -25,6 +22,7 @@ T = TypeVar("T")
 MOST_LOSSES = 3  # Work under which so many workers have died is taken to be what kills them.
 
 _TURN_SECONDS = 0.02
+_STOPPING_SECONDS = 0.5
 
 
 class Worker(NamedTuple):
@@ -138,13 +136,13 @@ class ThreadRunner(Runner):
     shares_memory = True
 
     def __init__(self, database: Store, memory_limit: int | None, threads: int | None) -> None:
-        self.site = Site(database, memory_limit or _memory(), is_embedded=True)
+        self.site = Site(database, memory_limit, is_embedded=True)
         self.threads = threads or CPU_COUNT
         self._host = self.site.host()
         self._pool = ThreadPoolExecutor(self.threads, "geodist")
 
     def workers(self) -> tuple[Worker, ...]:
-        return (Worker(EMBEDDED, self.threads, self.site.limit(None)),)
+        return (Worker(EMBEDDED, self.threads, self._host.memory.limit(self.site.memory_limit)),)
 
     def unresponsive(self) -> dict[str, str]:
         return {}
@@ -187,9 +185,9 @@ class ThreadRunner(Runner):
                 wanted = sum(turn.result() for turn in done)
             return results
         finally:
-            # After an error or Ctrl-C, no task may still be writing when the caller cleans up.
+            # A task inside one long call of GEOS or DuckDB cannot stop. It writes only files that nothing will use.
             ended.set()
-            wait([turn for turn in turns if not turn.cancel()])
+            wait([turn for turn in turns if not turn.cancel()], _STOPPING_SECONDS)
 
     def start(self, name: str, call: Callable[[], T], address: str) -> Future[T]:
         self.refuse_nested()
@@ -211,12 +209,3 @@ class ThreadRunner(Runner):
     def close(self, is_final: bool) -> None:
         self._pool.shutdown()
         self.on_each(partial(end_session, True))  # This worker stops with its session.
-
-
-def _memory() -> int:
-    """The machine's memory, or the container's. `distributed` knows this too, but is slow to import."""
-    total: int = psutil.virtual_memory().total
-    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            total = min(total, int(Path(limit).read_text()))
-    return total

@@ -19,7 +19,6 @@ WAIT_FOR_WORKERS = 60  # seconds
 class Member(NamedTuple):
     address: str
     threads: int
-    memory_limit: int | None
     host: str
     health: Health
     speed: float

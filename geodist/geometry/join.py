@@ -1,25 +1,40 @@
 """The pairs of two geometry columns that satisfy a predicate."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import shapely
 
+from geodist.cancelling import stop_if_cancelled
 from geodist.errors import explained
 from geodist.geometry.cut import without_empty_parts
 from geodist.geometry.extents import Extent
 from geodist.geometry.predicates import Mask, Repeated, converse, decide, kernel_test
 from geodist.geometry.wkb import to_objects
 from geodist.kernels.jit import Flags, Ints
-from geodist.kernels.join import KINDS, UNSURE, YES, Owner, Side, Test, find_pairs, judge_pairs, start_join
+from geodist.kernels.join import (
+    KINDS,
+    QUEUE,
+    UNSURE,
+    YES,
+    Owner,
+    Progress,
+    Side,
+    Test,
+    find_pairs,
+    judge_pairs,
+    start_join,
+)
 from geodist.kernels.relate import RELATIONS
 from geodist.kernels.shapes import IRREGULAR, Shapes
 from geodist.kernels.tiling import ONE_CELL
 from geodist.kernels.tree import FANOUT
 
 BATCH_PAIRS = 1 << 17
+
+_CROWD = 16  # Candidates for each row.
 
 
 class JoinInput(NamedTuple):
@@ -28,6 +43,7 @@ class JoinInput(NamedTuple):
     wanted: Flags
     wanted_count: int
     once: bool = False  # Whether one partner is enough for a row. Those that have one may be struck from `wanted`.
+    is_screened: bool = False  # Whether the caller tests the pairs further, and so strikes the rows itself.
 
     @property
     def extent(self) -> Extent:
@@ -52,23 +68,51 @@ def matching_pairs(
     """Row numbers, left and right, in batches of bounded size. With an owner, only the pairs that its slot reports."""
     if not left.wanted_count or not right.wanted_count:
         return
-    # Each probe row costs a walk down the other side's tree, so the side with fewer rows probes.
-    swap = left.wanted_count < right.wanted_count
-    build, probe = (right, left) if swap else (left, right)
-    test = kernel_test(converse(predicate) if swap else predicate)
     if owner is None or _only_points(left.shapes) or _only_points(right.shapes):
         owner = _ANYONE  # A point has no copies, so no other slot sees its pairs.
-    building, probing = (Side(side.shapes, side.wanted, len(side.wanted), side.once) for side in (build, probe))
-    for build_rows, probe_rows, unsure_count in _batches(building, probing, test, owner):
-        left_rows, right_rows = (probe_rows, build_rows) if swap else (build_rows, probe_rows)
+    # Each probe row costs a walk down the other side's tree, so the side with fewer rows probes.
+    left_probes = left.wanted_count < right.wanted_count
+    if not (yield from _probed(left, right, predicate, owner, left_probes)):
+        yield from _probed(left, right, predicate, owner, not left_probes)
+
+
+def _probed(
+    left: JoinInput, right: JoinInput, predicate: str, owner: Owner, left_probes: bool
+) -> Generator[tuple[Ints, Ints], None, bool]:
+    """Returns whether it got to the end. Only a probing row stops at its first partner, so in a crowd it gives up."""
+    build, probe = (right, left) if left_probes else (left, right)
+    test, progress = kernel_test(converse(predicate) if left_probes else predicate), start_join()
+    for build_rows, probe_rows, unsure_count in _batches(_side(build), _side(probe), test, owner, progress):
+        left_rows, right_rows = (probe_rows, build_rows) if left_probes else (build_rows, probe_rows)
         if unsure_count:
             keep = build_rows >= 0
             unsure = np.flatnonzero(~keep)
             build_rows[unsure] = ~build_rows[unsure]
-            keep[unsure] = _decide(predicate, left, left_rows[unsure], right, right_rows[unsure])
+            keep[unsure] = _settle(predicate, left, left_rows[unsure], right, right_rows[unsure])
             left_rows, right_rows = left_rows[keep], right_rows[keep]
         if len(left_rows):
             yield left_rows, right_rows
+        if build.once and progress.visits[0] > _CROWD * (len(build.wanted) + len(probe.wanted)):
+            return bool(progress.next_probe[0] < 0)
+    return True
+
+
+def _side(rows: JoinInput) -> Side:
+    return Side(rows.shapes, rows.wanted, len(rows.wanted), rows.once and not rows.is_screened, dwindles=rows.once)
+
+
+def _settle(predicate: str, a: JoinInput, rows_a: Ints, b: JoinInput, rows_b: Ints) -> Mask:
+    """Asks GEOS. A row that needs only one partner tries one first, and the others only if that fails."""
+    side, rows = (a, rows_a) if a.once else (b, rows_b)
+    if not side.once or side.is_screened:
+        return _decide(predicate, a, rows_a, b, rows_b)
+    found, is_first = np.zeros(len(rows), np.bool_), np.zeros(len(rows), np.bool_)
+    is_first[np.unique(rows, return_index=True)[1]] = True
+    for turn in (is_first, ~is_first):
+        if (asked := turn & (side.wanted[rows] != 0)).any():
+            found[asked] = _decide(predicate, a, rows_a[asked], b, rows_b[asked])
+            side.wanted[rows[found]] = 0
+    return found
 
 
 def overlapping_pairs(
@@ -81,10 +125,11 @@ def overlapping_pairs(
     if not len(wanted) or not other.wanted_count:
         return
     order = -1 if must_probe or margin or len(wanted) < other.wanted_count else 1
-    sides = Side(boxes, wanted, len(wanted), False), Side(other.shapes, other.wanted, len(other.wanted), False)
+    sides = Side(boxes, wanted, len(wanted), False, dwindles=must_probe), _side(other._replace(once=False))
     build, probe = sides[::order]
-    for build_rows, probe_rows, _ in _batches(build, probe._replace(margin=margin), _ALWAYS, _ANYONE):
-        yield (build_rows, probe_rows) if order == 1 else (probe_rows, build_rows)
+    for build_rows, probe_rows, _ in _batches(build, probe._replace(margin=margin), _ALWAYS, _ANYONE, start_join()):
+        if len(build_rows):
+            yield (build_rows, probe_rows) if order == 1 else (probe_rows, build_rows)
 
 
 def verdicts(predicate: str, a: JoinInput, rows_a: Ints, b: JoinInput, rows_b: Ints) -> Flags:
@@ -102,13 +147,20 @@ def holds(predicate: str, a: JoinInput, rows_a: Ints, b: JoinInput, rows_b: Ints
     return found.view(np.bool_)
 
 
-def _batches(build: Side, probe: Side, test: Test, owner: Owner) -> Iterator[tuple[Ints, Ints, int]]:
-    progress = start_join()
+def _batches(
+    build: Side, probe: Side, test: Test, owner: Owner, progress: Progress
+) -> Iterator[tuple[Ints, Ints, int]]:
+    """A batch may be empty."""
+    size = BATCH_PAIRS
     while progress.next_probe[0] >= 0:
-        build_rows, probe_rows = np.empty(BATCH_PAIRS, np.int32), np.empty(BATCH_PAIRS, np.int32)
+        stop_if_cancelled()
+        build_rows, probe_rows = np.empty(size, np.int32), np.empty(size, np.int32)
         count, unsure_count = find_pairs(build, probe, test, owner, progress, build_rows, probe_rows)
-        if count:
-            yield build_rows[:count], probe_rows[:count], unsure_count
+        yield build_rows[:count], (rows := probe_rows[:count]), unsure_count
+        if probe.dwindles and count:
+            # The caller strikes rows only between batches, so a large one would be spent on a few rows of a crowd.
+            is_wasteful = count > _CROWD * (np.ptp(rows) + 1) and not probe.wanted[rows].all()
+            size = QUEUE + 1 if is_wasteful else min(2 * size, BATCH_PAIRS)
 
 
 def _decide(predicate: str, a: JoinInput, rows_a: Ints, b: JoinInput, rows_b: Ints) -> Mask:

@@ -31,7 +31,8 @@ NO, YES, UNSURE = 0, 1, 2
 KINDS = EMPTY + 1
 
 _STEP = 256  # Entries taken from a queue at once.
-_QUEUE = _STEP * LANES
+QUEUE = _STEP * LANES
+_VISITS_FOR_A_CALL = 1 << 17
 _PROBE_SHIFT = 32
 _IS_INSIDE = 1 << 31  # The node lies wholly in the probe row's interior.
 _IS_CONTESTED = 1 << 30  # The probe row reaches several cells, so other slots may find its pairs too.
@@ -44,6 +45,7 @@ class Side(NamedTuple):
     size: int
     once: bool  # Whether a row is struck from `wanted` when it has a partner.
     margin: float = 0.0  # By which a probing side's boxes are widened.
+    dwindles: bool = False  # Whether it pays to look for groups of a probing side that are no longer wanted.
 
 
 class Test(NamedTuple):
@@ -63,11 +65,21 @@ class Progress(NamedTuple):
     lengths: Longs
     masks: Longs  # For each entry of a step, which of its eight successors go on.
     next_probe: Longs  # One number; negative at the end.
+    visits: Longs  # One number: how many entries have been taken from the queues.
 
 
 def start_join() -> Progress:
     queues = MAX_LEVELS + 2
-    return Progress(np.empty(queues * _QUEUE, np.int64), *(np.zeros(size, np.int64) for size in (queues, _STEP, 1)))
+    return Progress(np.empty(queues * QUEUE, np.int64), *(np.zeros(size, np.int64) for size in (queues, _STEP, 1, 1)))
+
+
+@inline
+def _is_done(probe: Side, first: int) -> bool:
+    """Whether no row of a group is wanted any more."""
+    wanted = wide(0)
+    for row in range(first, min(first + LANES, probe.size)):
+        wanted |= probe.wanted[row]
+    return wanted == 0
 
 
 @inline
@@ -108,7 +120,7 @@ def _step(build: Side, probe: Side, owner: Owner, progress: Progress, queue: int
     """Replace some entries of a queue by their successors, in the empty queue below it."""
     stop = progress.lengths[queue]
     start = progress.lengths[queue] = max(stop - _STEP, 0)
-    entries = range(queue * _QUEUE + start, queue * _QUEUE + stop)
+    entries = range(queue * QUEUE + start, queue * QUEUE + stop)
     if queue > split + 1:
         _step_groups(build, probe, progress, entries, queue - 1)
         shift = SHIFT * (queue - 2)
@@ -118,9 +130,14 @@ def _step(build: Side, probe: Side, owner: Owner, progress: Progress, queue: int
     else:
         _step_rows(build, probe, progress, entries, queue)
         shift = SHIFT * (queue - 1)
+    if probe.dwindles and queue > split:
+        for i, at in enumerate(entries):
+            if _is_done(probe, progress.queues[at] >> _PROBE_SHIFT):
+                progress.masks[i] = 0
+    progress.visits[0] += stop - start
 
     # A loop of its own, because loads wait behind a store whose address is not yet known.
-    end = below = (queue - 1) * _QUEUE
+    end = below = (queue - 1) * QUEUE
     for i, at in enumerate(entries):
         entry, successors = progress.queues[at], progress.masks[i]
         for lane in range(LANES):
@@ -154,7 +171,10 @@ def judge_pairs(first: Shapes, rows_a: Ints, second: Shapes, rows_b: Ints, test:
 def find_pairs(
     building: Side, probing: Side, testing: Test, owning: Owner, state: Progress, rows: Ints, probe_rows: Ints
 ) -> tuple[int, int]:
-    """Fill the last two arrays with pairs. Returns how many there are, and how many are unsure; those have ~row."""
+    """Fill the last two arrays with pairs. Returns how many there are, and how many are unsure; those have ~row.
+
+    It also returns after a bounded amount of work, so that the caller can give up.
+    """
     build, probe, test = unchecked(building), unchecked(probing), unchecked(testing)
     owner, progress = unchecked(owning), unchecked(state)
     a, b = build.shapes, probe.shapes
@@ -162,7 +182,8 @@ def find_pairs(
     # Groups split at nodes of about their own size.
     split = min(top_level(2 * build.size // probe.size) + 1, root)
     count = unsure = wide(0)
-    while count + _QUEUE <= len(rows):
+    last_visit = progress.visits[0] + _VISITS_FOR_A_CALL
+    while count + QUEUE <= len(rows) and progress.visits[0] < last_visit:
         queue = wide(1)
         while queue <= root + 1 and progress.lengths[queue] == 0:
             queue += 1
@@ -172,7 +193,7 @@ def find_pairs(
             first = progress.next_probe[0]
             progress.next_probe[0] += _STEP * LANES
             for group in range(first, min(progress.next_probe[0], probe.size), LANES):
-                progress.queues[(root + 1) * _QUEUE + progress.lengths[root + 1]] = group << _PROBE_SHIFT
+                progress.queues[(root + 1) * QUEUE + progress.lengths[root + 1]] = group << _PROBE_SHIFT
                 progress.lengths[root + 1] += 1
         else:
             progress.next_probe[0] = -1

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeVar
 
+from geodist.cancelling import until_cancelled
 from geodist.operators.batch import Batch
 from geodist.storage.allocators import give_back
 from geodist.storage.cache import Cache, resident
@@ -42,7 +43,7 @@ class Apply:
     step: Step
 
     def batches(self, context: Context) -> Iterator[Batch]:
-        for batch in self.child.batches(context):
+        for batch in until_cancelled(self.child.batches(context)):
             if (result := self.step.apply(batch, context)).length:
                 yield result
 

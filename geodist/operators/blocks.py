@@ -1,8 +1,9 @@
 """Whole columns of equal length, with the indexes made from them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, TypeVar, cast
 
 import pyarrow as pa
@@ -12,12 +13,14 @@ from geodist.geometry.index import SpatialIndex, build_index
 from geodist.geometry.schema import Schema
 from geodist.kernels.boxes import Boxes
 from geodist.storage.cache import resident, size_in_bytes
-from geodist.storage.slot_files import SlotFile, read_column, read_ranges
+from geodist.storage.slot_files import SlotFile, read_columns, read_ranges
 from geodist.storage.store import Store
 
 T = TypeVar("T")
 
 _READ_PASSES = 2  # The memory that reading a column takes, in multiples of its size.
+_NARROW_COLUMNS = 32  # Up to here, parsing a file's footer for each column costs little.
+_FOOTERS_FOR_A_READ = 64
 
 
 class Block(ABC):
@@ -49,10 +52,12 @@ class FileBlock(Block):
     ordered: str | None  # The geometry column by which each file is in Hilbert order.
     store: Store
     in_use: dict[tuple[str, ...], Any] | None = field(default=None, kw_only=True)
+    wanted: Collection[str] = field(default=(), kw_only=True)  # The columns that a batch is likely to ask for.
+    read_ahead: dict[tuple[str, str], pa.Array] = field(default_factory=dict, kw_only=True)  # By path and column.
 
-    def for_batch(self) -> "FileBlock":
+    def for_batch(self, wanted: Collection[str]) -> "FileBlock":
         """A copy that holds on to what it has given. Or else a small cache has it read again for each run of rows."""
-        return replace(self, in_use={})
+        return replace(self, in_use={}, wanted=wanted, read_ahead={})
 
     def column(self, name: str) -> pa.Array:
         return self.derive(("arrow", name), lambda: self._read(name))
@@ -82,13 +87,37 @@ class FileBlock(Block):
         )
 
     def _read(self, name: str) -> pa.Array:
-        column, position = self.schema[name], self.schema.names.index(name)
-        resident.make_room(_READ_PASSES * sum(file.column_bytes[position] for file in self.files))
+        position = self._positions[name]
+        size = sum(file.column_bytes[position] for file in self.files)
+        resident.make_room_for_file(self.paths[0], _READ_PASSES * size)
         parts = [
-            resident.peek(((path,), ("arrow", name))) or read_column(path, file, column, position, self.store)
+            resident.peek(((path,), ("arrow", name))) or self._read_part(path, file, name)
             for path, file in zip(self.paths, self.files, strict=True)
         ]
         return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
+
+    def _read_part(self, path: str, file: SlotFile, name: str) -> pa.Array:
+        if (path, name) not in self.read_ahead:
+            columns = {self._positions[each]: self.schema[each] for each in (name, *self._companions(path, file, name))}
+            for each, values in read_columns(path, file, columns, self.store).items():
+                self.read_ahead[path, each] = values
+        return self.read_ahead.pop((path, name))
+
+    def _companions(self, path: str, file: SlotFile, name: str) -> Iterator[str]:
+        """The columns to read with this one, so that a wide file's footer is parsed a few times, and not for each."""
+        if len(self._positions) <= _NARROW_COLUMNS:
+            return
+        room = _FOOTERS_FOR_A_READ * (file.file_bytes - file.part_ends[-2]) - file.column_bytes[self._positions[name]]
+        for other in self.wanted:
+            size = file.column_bytes[self._positions[other]]
+            is_known = (path, other) in self.read_ahead or ("arrow", other) in (self.in_use or ())
+            if size <= room and other != name and not is_known and resident.peek(((path,), ("arrow", other))) is None:
+                room -= size
+                yield other
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.schema.names)}
 
 
 @dataclass(eq=False)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from geodist.cancelling import until_cancelled
 from geodist.geometry.join import BATCH_PAIRS
 from geodist.operators.base import Context, Held, Operator
 from geodist.operators.batch import Batch
@@ -31,7 +32,7 @@ def _pairs(ours: Batch, theirs: Batch) -> Iterator[Batch]:
         yield ours.beside(theirs.take(np.zeros(ours.length, np.int32)))
         return
     total = ours.length * theirs.length
-    for start in range(0, total, BATCH_PAIRS):
+    for start in until_cancelled(range(0, total, BATCH_PAIRS)):
         stop = min(start + BATCH_PAIRS, total)
         if ours.columns or theirs.columns:
             rows, partners = np.divmod(np.arange(start, stop), theirs.length)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from geodist.cancelling import until_cancelled
 from geodist.geometry import wkb
 from geodist.geometry.extents import extent_of, take_boxes
 from geodist.geometry.join import JoinInput
@@ -65,7 +66,7 @@ class JoinNearest:
             positions = np.argsort(shapes, kind="stable").astype(np.int32)
             positions = positions[side.shapes.kinds[shapes[positions]] != EMPTY]
             matched = np.zeros(batch.length, np.bool_)
-            for start in range(0, len(positions), step):
+            for start in until_cancelled(range(0, len(positions), step)):
                 run = positions[start : start + step]
                 ours = batch.take(run)
                 heaps, sources = self._search(ours, side, shapes[run], context)

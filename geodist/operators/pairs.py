@@ -1,12 +1,13 @@
 """Matches the rows of two batches by their geometry, on the indexes of the blocks that they come from."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
 from geodist.geometry.join import JoinInput, matching_pairs
 from geodist.kernels.buckets import group_rows
-from geodist.kernels.jit import Floats, Ints
+from geodist.kernels.jit import Floats, Ints, Longs
 from geodist.kernels.join import Owner
 from geodist.kernels.shapes import all_alike
 from geodist.operators.batch import Values
@@ -23,6 +24,7 @@ class Matchable:
         index = block.index(name)
         size = len(index.shapes.kinds)
         self._positions = None
+        self._values = values
         if rows is None:
             self._position_of, wanted = index.rows, np.ones(size, np.uint8) if once else all_alike(size, 1)
         else:
@@ -45,6 +47,21 @@ class Matchable:
         if self._positions is None:
             return values if self._position_of is None else values.take(self._position_of, mode="clip")
         return np.fmax.reduceat(np.append(values[self._positions.rows], np.nan), self._positions.starts[:-1])
+
+    def strike(self, positions: Ints) -> None:
+        """These distinct rows have just found their first partner. A shape is struck once all of its rows have."""
+        block, name, rows = self._values
+        ranks, numbers = block.index(name).ranks, positions if rows is None else rows[positions]
+        shapes = numbers if ranks is None else ranks[numbers]
+        np.subtract.at(self._unmatched, shapes, 1)
+        self.input.wanted[shapes] = self._unmatched[shapes] > 0
+
+    @cached_property
+    def _unmatched(self) -> Longs:
+        """How many rows of each shape have no partner yet."""
+        if self._positions is None:
+            return np.ones(len(self.input.wanted), np.int64)
+        return np.diff(self._positions.starts)
 
     def expand(self, shapes: Ints, partners: Ints) -> Pairs:
         """Turn numbers of shapes into positions in the batch, keeping each beside its partner."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from geodist.cancelling import until_cancelled
 from geodist.geometry.join import BATCH_PAIRS
 from geodist.kernels.buckets import Buckets
 from geodist.kernels.jit import Ints, Longs
@@ -19,7 +20,7 @@ def expand(groups: Buckets, matched: Ints, partners: Ints) -> Iterator[tuple[Int
     if stops[-1] == len(matched):
         yield groups.rows[groups.starts[matched]], partners
         return
-    for first in range(0, stops[-1], BATCH_PAIRS):
+    for first in until_cancelled(range(0, stops[-1], BATCH_PAIRS)):
         stop = min(first + BATCH_PAIRS, stops[-1])
         low, high = np.searchsorted(stops, [first, stop - 1], side="right")
         matches = np.repeat(np.arange(low, high + 1), np.diff(np.minimum(stops[low : high + 1], stop), prepend=first))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
+from geodist.cancelling import until_cancelled
 from geodist.errors import explained
 from geodist.formats.source import Chunk, conform
 from geodist.geometry import wkb
@@ -24,7 +25,7 @@ class ReadFiles:
     def batches(self, context: Context) -> Iterator[Batch]:
         for path, file in zip(self.block.paths, self.block.files, strict=True):
             check_size(path, file, self.block.store)
-        yield Batch.of(self.block.for_batch(), self.names, sum(file.rows for file in self.block.files))
+        yield Batch.of(self.block.for_batch(self.names), self.names, sum(file.rows for file in self.block.files))
 
 
 @dataclass(eq=False)
@@ -68,7 +69,7 @@ class Chain:
     operators: Sequence[Operator]
 
     def batches(self, context: Context) -> Iterator[Batch]:
-        for operator in self.operators:
+        for operator in until_cancelled(self.operators):
             yield from operator.batches(context)
 
 

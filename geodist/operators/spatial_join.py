@@ -69,6 +69,7 @@ class _Indexed:
         if reach and reach.distance.on_globe:
             self.values = on_the_map(self.values)
         self.geometry = Matchable(self.values, once)
+        self._matched = np.zeros(batch.length if once else 0, np.bool_)
         self.limits = np.array([reach.distance.amount if reach else 0.0])
         self.farthest = float(self.limits[0])
         self.row_limits: Floats | None = None  # If rows that share a shape may differ in theirs.
@@ -78,7 +79,15 @@ class _Indexed:
                 limits = _distances(batch, reach.column) * reach.distance.amount
                 self.limits, self.farthest = self.geometry.greatest(limits), float(np.fmax.reduce(limits, initial=0))
                 if self.geometry.has_repeats:
-                    self.row_limits, self.geometry.input = limits, self.geometry.input._replace(once=False)
+                    self.row_limits = limits
+        if once and (self._key_names or self.row_limits is not None):
+            self.geometry.input = self.geometry.input._replace(is_screened=True, once=not reach)
+
+    def note_matched(self, positions: Ints) -> None:
+        """Where the kernel cannot tell which of its pairs count."""
+        if self.geometry.input.is_screened:
+            self.geometry.strike(new := np.unique(positions[~self._matched[positions]]))
+            self._matched[new] = True
 
     @cached_property
     def keys(self) -> KeyTable:
@@ -101,7 +110,7 @@ class Meeting:
         keys = self.streamed.columns.keys
         if not self.nearby:
             return
-        ours = _Indexed(self.streamed, self.reach, batch, once and not keys)
+        ours = _Indexed(self.streamed, self.reach, batch, once)
         window = ours.geometry.input.extent
         if len(self.nearby) > 1 and ours.values.rows is not None:
             window = extent_of(ours.values.boxes())
@@ -115,6 +124,7 @@ class Meeting:
                     table = theirs.keys
                     pairs = _with_equal_keys(pairs, find_keys(table, our_keys), table.first_rows)
                 for positions, partners in pairs:
+                    ours.note_matched(positions)
                     yield theirs.batch, positions, partners
 
     def _pairs(self, ours: _Indexed, theirs: _Indexed) -> Pairs:

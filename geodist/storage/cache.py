@@ -1,7 +1,7 @@
 """The columns and indexes that stay resident in a process."""
 
 import threading
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection, Hashable
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -73,32 +73,40 @@ class Cache:
     def make_room(self, size: int) -> bool:
         """Before a large value is loaded, so that it never stands beside those that it displaces. Whether any went."""
         with self._lock:
-            before = self.bytes
-            self._shrink_to(self.limit - size)
-            return self.bytes < before
+            return self._evict(self.bytes + size - self.limit, self._may_evict)
 
     def drop(self, unwanted: Callable[[Any], bool]) -> None:
         with self._lock:
             for key in [key for key in self._values if unwanted(key)]:
-                self.bytes -= self._values.pop(key)[1]
+                self._remove(key)
 
     def _keep(self, key: Hashable, value: object, size: int) -> None:
         with self._lock:
             self._values[key] = value, size
-            self.bytes += size
+            self._charge(key, size)
             self._count(key, is_hit=False)
-            self._shrink_to(self.limit)
+            self._make_room_beside(key, 0)
 
-    def _shrink_to(self, size: int) -> None:
+    def _make_room_beside(self, key: Any, size: int) -> None:
+        self._evict(self.bytes + size - self.limit, self._may_evict)
+
+    def _evict(self, surplus: int, may_go: Callable[[Any], bool]) -> bool:
         evicted = []
-        for old, (_, old_size) in self._values.items():
-            if self.bytes <= size:
+        for key, (_, size) in self._values.items():
+            if surplus <= 0:
                 break
-            if self._may_evict(old):
-                evicted.append(old)
-                self.bytes -= old_size
-        for old in evicted:
-            del self._values[old]
+            if may_go(key):
+                evicted.append(key)
+                surplus -= size
+        for key in evicted:
+            self._remove(key)
+        return bool(evicted)
+
+    def _remove(self, key: Hashable) -> None:
+        self._charge(key, -self._values.pop(key)[1])
+
+    def _charge(self, key: Any, size: int) -> None:
+        self.bytes += size
 
     def _may_evict(self, key: Any) -> bool:
         return True
@@ -117,13 +125,30 @@ class Usage:
 class FileCache(Cache):
     """A key is the paths of some slot files, and the form of what was made from them.
 
-    Those files never change and their names are never reused, so nothing goes stale.
+    Those files never change and their names are never reused, so nothing goes stale. A database may hold as much as
+    the highest limit of its connections, and all databases together as much as the highest limit of any.
     """
 
-    def __init__(self, limit: int) -> None:
-        super().__init__(limit)
+    def __init__(self) -> None:
+        super().__init__(limit=0)
+        self._limits: WeakKeyDictionary[object, tuple[str, int]] = WeakKeyDictionary()
+        self._database_bytes: Counter[str] = Counter()
         self._pins: WeakKeyDictionary[object, Collection[str]] = WeakKeyDictionary()
         self._counts: OrderedDict[Hashable, Usage] = OrderedDict()  # They outlast an eviction, to show reloads.
+
+    def set_limit(self, owner: object, database: str, limit: int) -> None:
+        """It replaces the owner's earlier limit, and ends with the owner."""
+        with self._lock:
+            self._limits[owner] = database, limit
+            self.limit = max(limit for _, limit in self._limits.values())
+
+    def is_in_use(self, database: str) -> bool:
+        with self._lock:
+            return any(name == database and limit for name, limit in self._limits.values())
+
+    def make_room_for_file(self, path: str, size: int) -> None:
+        with self._lock:
+            self._make_room_beside(((path,), None), size)
 
     def pin(self, owner: object, paths: Collection[str]) -> None:
         """Never evict what is made from these files. It replaces the owner's earlier pins, and ends with the owner."""
@@ -155,6 +180,20 @@ class FileCache(Cache):
         if size > self.limit * _LARGE_SHARE:
             give_back(self.limit)  # Decoding frees a few times the value's size.
 
+    def _make_room_beside(self, key: Any, size: int) -> None:
+        database, limits = _database_of(key), list(self._limits.values())
+        self.limit = max((limit for _, limit in limits), default=0)
+        own_limit = max((limit for name, limit in limits if name == database), default=self.limit)
+        surplus = self._database_bytes[database] + size - own_limit
+        self._evict(surplus, lambda old: _database_of(old) == database and self._may_evict(old))
+        super()._make_room_beside(key, size)
+
+    def _charge(self, key: Any, size: int) -> None:
+        super()._charge(key, size)
+        self._database_bytes[database := _database_of(key)] += size
+        if not self._database_bytes[database]:
+            del self._database_bytes[database]
+
     def _may_evict(self, key: Any) -> bool:
         paths, form = key
         return form[0] == NEVER_PINNED or not all(map(self.is_pinned, paths))
@@ -167,13 +206,18 @@ class FileCache(Cache):
             self._counts.popitem(last=False)
 
 
-# Each task sets the limit that suits its worker.
-resident = FileCache(limit=0)
+def _database_of(key: Any) -> str:
+    path: str = key[0][0]
+    return path.rpartition("/data/")[0]
 
 
-def forget(folder: str) -> None:
-    """Free what this process holds of the files in a folder, unless another session has pinned it."""
-    resident.drop(lambda key: key[0][0].startswith(folder) and not resident.is_pinned(key[0][0]))
+resident = FileCache()
+
+
+def forget(database: str) -> None:
+    """Free what this process holds of a database, unless another connection has it open."""
+    if not resident.is_in_use(database):
+        resident.drop(lambda key: _database_of(key) == database)
 
 
 def forget_files(paths: set[str]) -> None:

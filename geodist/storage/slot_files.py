@@ -2,7 +2,7 @@
 
 import sys
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
@@ -95,13 +95,22 @@ def check_size(path: str, file: SlotFile, store: Store) -> None:
         raise GeodistError(f"The slot file {path} is truncated or corrupt: {size:,} bytes, not {file.file_bytes:,}.")
 
 
+def read_columns(path: str, file: SlotFile, columns: Mapping[int, Column], store: Store) -> dict[str, pa.Array]:
+    """Of the columns at these positions. Each call parses the footer, which grows with the file's columns."""
+    with _opened(path, file, store, *columns) as parquet:
+        names = [column.name for column in columns.values()]
+        batches = list(parquet.iter_batches(file.rows + 1, columns=names, use_threads=False))
+        return {column.name: _restored([b.column(column.name) for b in batches], column) for column in columns.values()}
+
+
 def read_column(path: str, file: SlotFile, column: Column, position: int, store: Store) -> pa.Array:
-    with _opened(path, file, store, position) as parquet:
-        batches = parquet.iter_batches(file.rows + 1, columns=[column.name], use_threads=False)
-        chunks = [batch.column(column.name) for batch in batches]
-        values = chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
-        # Parquet has no type for some of Arrow's, such as timestamps in seconds.
-        return values if values.type == column.type else values.cast(column.type)
+    return read_columns(path, file, {position: column}, store)[column.name]
+
+
+def _restored(chunks: list[pa.Array], column: Column) -> pa.Array:
+    values = chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
+    # Parquet has no type for some of Arrow's, such as timestamps in seconds.
+    return values if values.type == column.type else values.cast(column.type)
 
 
 def read_ranges(path: str, file: SlotFile, store: Store) -> dict[str, tuple[Any, Any]]:

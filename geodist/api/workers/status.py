@@ -15,7 +15,7 @@ from geodist.storage.cache import resident
 @dataclass(frozen=True)
 class WorkerStatus:
     threads: int
-    cache_bytes: int  # The most that its process keeps resident, for all databases.
+    cache_bytes: int  # The most that this connection's limit lets it keep resident.
     resident_bytes: int  # Of this database, including older versions.
     tables: dict[str, Holding]
     zones: list[str]

@@ -42,9 +42,13 @@ def cancelled_by_ctrl_c(call: Callable[[], T]) -> T:
             raise KeyboardInterrupt from None
 
 
+def stop_if_cancelled() -> None:
+    """Each loop that can run for long calls it, since its batches may never reach the end of the task."""
+    if _is_cancelled.get()():
+        raise GeodistError("The task was cancelled.")
+
+
 def until_cancelled(items: Iterable[T]) -> Iterator[T]:
-    is_cancelled = _is_cancelled.get()
     for item in items:
-        if is_cancelled():
-            raise GeodistError("The task was cancelled.")
+        stop_if_cancelled()
         yield item
