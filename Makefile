@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test test-cluster lint demo bench
+.PHONY: test test-cluster test-postgis lint demo bench
 
 test: lint
 	$(BIN)/python -c "from geodist.kernels.jit import compile_all_kernels; compile_all_kernels()"
@@ -10,6 +10,10 @@ test: lint
 # Needs Linux with user namespaces, and ip, ssh and sshd. SSHD names an sshd that is not on the path.
 test-cluster: .venv/installed
 	$(BIN)/pytest tests/three_hosts.py tests/random_faults.py tests/failing_workers_example.py
+
+# Needs PostgreSQL with PostGIS, such as Debian's postgresql-postgis. It starts a server of its own, on a unix socket.
+test-postgis: .venv/installed
+	$(BIN)/pytest tests/against_postgis.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -87,10 +87,29 @@ def frame(geometries, crs="EPSG:25832", **columns):
     return gpd.GeoDataFrame({"id": np.arange(len(geometries)), **columns}, geometry=list(geometries), crs=crs)
 
 
+def related(predicate, a, b):
+    """shapely's answer, but for one fault: it denies that a collection with a point elsewhere covers a polygon."""
+    a, b = np.broadcast_arrays(np.asarray(a), np.asarray(b))
+    test = getattr(shapely, predicate)
+    holds = test(a, b)
+    if predicate not in ("intersects", "disjoint", "touches", "crosses", "equals"):
+        for at in map(tuple, np.argwhere((shapely.get_type_id(a) == 7) & (shapely.get_dimensions(b) == 2))):
+            if (area := _covering_part(a[at], b[at])) is not None:
+                holds[at] = test(area, b[at]) and predicate not in ("within", "covered_by")
+        for at in map(tuple, np.argwhere((shapely.get_type_id(b) == 7) & (shapely.get_dimensions(a) == 2))):
+            if (area := _covering_part(b[at], a[at])) is not None:
+                holds[at] = test(a[at], area) and predicate in ("within", "covered_by")
+    return holds
+
+
+def _covering_part(collection, shape):
+    return next((part for part in collection.geoms if len(collection.geoms) > 1 and part.covers(shape)), None)
+
+
 def brute_force(left, right, predicate):
     """Sorted (left, right) positions, where null and empty geometries match nothing."""
     left, right = np.asarray(left), np.asarray(right)
-    holds = getattr(shapely, predicate)(left[:, None], right[None, :])
+    holds = related(predicate, left[:, None], right[None, :])
     holds &= ~shapely.is_empty(left)[:, None] & ~shapely.is_empty(right)[None, :]
     return sorted(map(tuple, np.argwhere(holds).tolist()))
 

@@ -12,12 +12,13 @@ import shapely
 from geodist.errors import GeodistError, explained, unknown
 from geodist.geometry.antimeridian import require_lonlat, wrapped
 from geodist.geometry.cut import parts_of_dimension, repaired, single_parts
-from geodist.geometry.edits import densified, edges_of, moved, subdivided
+from geodist.geometry.edits import densified, moved
 from geodist.geometry.extents import extent_of
 from geodist.geometry.local_planes import LocalPlanes
 from geodist.geometry.signatures import Flat
 from geodist.geometry.union import united
 from geodist.geometry.units import LONGEST_DEGREE, Distance
+from geodist.geometry.vertices import edges_of, subdivided
 from geodist.geometry.wkb import Objects
 from geodist.kernels.jit import Floats, Longs
 

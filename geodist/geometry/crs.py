@@ -45,6 +45,14 @@ def horizontal(crs: Crs) -> Crs:
     return crs if system is None or len(system.axis_info) < 3 else system.to_2d().to_json()
 
 
+@lru_cache(maxsize=64)
+def epsg_code(crs: Crs) -> int:
+    """0 if it has none. OGC:CRS84 counts as 4326."""
+    if (system := to_pyproj(crs)) is None:
+        return 0
+    return 4326 if system.equals("EPSG:4326", ignore_axis_order=True) else system.to_epsg() or 0
+
+
 def crs_name(crs: Crs) -> str:
     system = to_pyproj(crs)
     if system is None:

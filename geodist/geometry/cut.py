@@ -1,9 +1,11 @@
 """Cuts geometries at a region's edge."""
 
+from collections.abc import Callable
+
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 
-from geodist.geometry.predicates import Mask
 from geodist.geometry.wkb import Objects, is_valid
 from geodist.kernels.jit import Longs
 
@@ -44,13 +46,53 @@ def intersection(a: Objects, b: Objects) -> Objects:
 
 
 def difference(a: Objects, b: Objects) -> Objects:
-    return np.asarray(shapely.difference(a, b, out=a.copy(), where=_can_overlay(a, b)))
+    rest = np.asarray(shapely.difference(a, b, out=a.copy(), where=_can_overlay(a, b)))
+    # With a collection on either side, GEOS leaves the points that lie on the other's lines.
+    mixed = _has_collection(a, b)
+    rest[mixed] = without_points(rest[mixed], b[mixed], shapely.intersects)
+    return rest
 
 
-def _can_overlay(a: Objects, b: Objects) -> Mask:
+def symmetric_difference(a: Objects, b: Objects) -> Objects:
+    """GEOS's own loses the points and lines of a collection."""
+    mixed = _has_collection(a, b)
+    result = np.asarray(shapely.symmetric_difference(a, b, out=a.copy(), where=~mixed))
+    halves = np.c_[difference(a[mixed], b[mixed]), difference(b[mixed], a[mixed])]
+    result[mixed] = without_empty_parts(shapely.union_all(halves, axis=1))
+    return result
+
+
+def without_points(geometries: Objects, others: Objects, is_dropped: Callable[..., NDArray[np.bool_]]) -> Objects:
+    """Each geometry without those of its points that stand in some relation to the other."""
+    parts, owners = single_parts(geometries)
+    dropped = shapely.get_dimensions(parts) == 0
+    dropped[dropped] = is_dropped(parts[dropped], others[owners[dropped]])
+    changed = np.bincount(owners, dropped, len(geometries)) > 0
+    kept = changed[owners] & ~dropped
+    return np.where(changed, gathered(parts[kept], owners[kept], len(geometries)), geometries)
+
+
+def gathered(parts: Objects, owners: Longs, length: int) -> Objects:
+    """Each owner's points, lines and polygons in the plainest type that holds them."""
+    mixed = np.full(length, shapely.GeometryCollection())
+    if len(parts):
+        shapely.geometrycollections(parts, indices=owners, out=mixed)
+    alike = parts_of_dimension(mixed, shapely.get_dimensions(mixed))
+    is_alike = shapely.get_num_geometries(alike) == shapely.get_num_geometries(mixed)
+    return lone_parts_unwrapped(np.where(is_alike, alike, mixed))
+
+
+def lone_parts_unwrapped(geometries: Objects) -> Objects:
+    return np.where(shapely.get_num_geometries(geometries) == 1, shapely.get_geometry(geometries, 0), geometries)
+
+
+def _has_collection(a: Objects, b: Objects) -> NDArray[np.bool_]:
+    return np.asarray((shapely.get_type_id(a) == _COLLECTION) | (shapely.get_type_id(b) == _COLLECTION))
+
+
+def _can_overlay(a: Objects, b: Objects) -> NDArray[np.bool_]:
     """GEOS fails on a collection and an empty geometry."""
-    has_collection = (shapely.get_type_id(a) == _COLLECTION) | (shapely.get_type_id(b) == _COLLECTION)
-    return np.asarray(~(has_collection & (shapely.is_empty(a) | shapely.is_empty(b))))
+    return np.asarray(~(_has_collection(a, b) & (shapely.is_empty(a) | shapely.is_empty(b))))
 
 
 def single_parts(geometries: Objects) -> tuple[Objects, Longs]:
@@ -82,8 +124,7 @@ def of_dimension(pieces: Objects, sources: Objects) -> Objects:
     dimensions, kept = shapely.get_dimensions(sources), pieces.copy()
     stray = (shapely.get_type_id(pieces) == _COLLECTION) | (shapely.get_dimensions(pieces) < dimensions)
     stray &= shapely.get_type_id(sources) != _COLLECTION
-    parts = parts_of_dimension(pieces[stray], dimensions[stray])
-    kept[stray] = np.where(shapely.get_num_geometries(parts) == 1, shapely.get_geometry(parts, 0), parts)
+    kept[stray] = lone_parts_unwrapped(parts_of_dimension(pieces[stray], dimensions[stray]))
     return kept
 
 

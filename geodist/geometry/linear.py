@@ -3,15 +3,20 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import shapely
 
+from geodist.geometry import wkb
 from geodist.geometry.accessors import point_side
 from geodist.geometry.antimeridian import require_lonlat, turns, wrapped
-from geodist.geometry.constructors import lines_from
-from geodist.geometry.edits import densified, edges_of, subdivided
+from geodist.geometry.constructors import LINE, POINT, collected, flavours_of, vertices_of, written_paths
+from geodist.geometry.cut import single_parts
+from geodist.geometry.edits import densified
 from geodist.geometry.extents import extent_of
 from geodist.geometry.local_planes import LocalPlanes, courses
-from geodist.geometry.signatures import Flat
+from geodist.geometry.signatures import Flat, Lists
+from geodist.geometry.vertices import edges_of, subdivided
 from geodist.geometry.wkb import Objects
 from geodist.kernels.jit import Floats, Longs
 
@@ -25,6 +30,7 @@ class _Ruler(NamedTuple):
     owners: Longs
     fractions: Floats
     is_given: Any  # False for those that were added to measure by.
+    lengths: Floats  # Of each line.
 
     def at(self, fractions: Floats) -> Floats:
         """A vertex for each line."""
@@ -37,26 +43,57 @@ class _Ruler(NamedTuple):
         return np.where(share == 1, b, a + share * (b - a))
 
 
-def interpolated(lines: Flat, fractions: Floats, on_globe: bool) -> Objects:
-    return substrings(lines, fractions, fractions, on_globe)
+def interpolated(lines: Flat, fractions: Floats, on_globe: bool) -> pa.Array:
+    _check_fractions(fractions, fractions)
+    objects = _single_lines(lines, on_globe)
+    solid = ~shapely.is_empty(objects)
+    places = _on_the_map(_ruler(objects[solid], on_globe).at(fractions[solid]), on_globe)
+    points = written_paths(POINT, places, np.flatnonzero(solid), flavours_of(objects))
+    return points.fill_null(shapely.Point().wkb)
 
 
 def substrings(lines: Flat, starts: Floats, ends: Floats, on_globe: bool) -> Objects:
+    """The fractions of a multi-line run on through its parts."""
+    _check_fractions(starts, ends)
+    if on_globe:
+        require_lonlat(extent_of(lines.boxes()))
+    objects = lines.objects()
+    parts, rows = single_parts(objects)
+    if (shapely.get_dimensions(parts) != 1).any():
+        raise ValueError("the geometry must be a line or a multi-line")
+    ruler = _ruler(parts, on_globe)
+    lengths = np.maximum(ruler.lengths, 1e-300)
+    after = _running_sums(lengths.copy(), rows)
+    totals = after[np.searchsorted(rows, rows, side="right") - 1]
+    is_lone = np.bincount(rows)[rows] == 1
+    low, high = (np.where(is_lone, at[rows], 1 - (after - at[rows] * totals) / lengths) for at in (starts, ends))
+    is_met = np.where(low == high, (low > -1e-12) & (high <= 1), (low < 1 - 1e-12) & (high > 1e-12)) | is_lone
+    pieces = _stretches(ruler, np.clip(low, 0, 1), np.clip(high, 0, 1), flavours_of(parts), on_globe)
+    found = wkb.to_objects(collected(Lists(pieces.filter(is_met), rows[is_met].astype(np.int32), len(objects))))
+    return np.where(shapely.get_type_id(objects) == 1, shapely.get_geometry(found, 0), found)
+
+
+def _check_fractions(starts: Floats, ends: Floats) -> None:
     if not ((starts >= 0) & (starts <= ends) & (ends <= 1)).all():
         raise ValueError("fractions of a line lie from 0 to 1, the start before the end")
-    objects = _single_lines(lines, on_globe)
-    solid, results = ~shapely.is_empty(objects), np.full(len(objects), None)
-    ruler, starts, ends = _ruler(objects[solid], on_globe), starts[solid], ends[solid]
+
+
+def _stretches(ruler: _Ruler, starts: Floats, ends: Floats, flavours: Longs, on_globe: bool) -> pa.Array:
+    """A stretch of no length is a point."""
     inner = ruler.is_given & (ruler.fractions > starts[ruler.owners]) & (ruler.fractions < ends[ruler.owners])
-    rows = np.arange(len(starts))
+    rows, firsts = np.arange(len(starts)), _on_the_map(ruler.at(starts), on_globe)
     owners = np.concatenate([rows, ruler.owners[inner], rows])
     order = np.argsort(owners, kind="stable")
-    vertices = np.concatenate([ruler.at(starts), ruler.vertices[inner], ruler.at(ends)])[order]
+    vertices, owners = np.concatenate([firsts, ruler.vertices[inner], ruler.at(ends)])[order], owners[order]
+    is_new = np.diff(np.c_[owners, np.nan_to_num(_on_the_map(vertices, on_globe))], axis=0, prepend=-1).any(axis=1)
+    lines = written_paths(LINE, vertices[is_new], owners[is_new], flavours, least=2)
+    return pc.coalesce(lines, written_paths(POINT, firsts, rows, flavours))
+
+
+def _on_the_map(vertices: Floats, on_globe: bool) -> Floats:
     if on_globe:
         vertices[:, 0] -= 360 * np.round(vertices[:, 0] / 360) * (abs(vertices[:, 0]) > 180)
-    parts = lines_from(vertices, owners[order], len(rows))
-    results[solid] = np.where(starts == ends, shapely.get_point(parts, 0), parts)
-    return results
+    return vertices
 
 
 def located(lines: Flat, points: Flat, on_globe: bool) -> Floats:
@@ -127,7 +164,7 @@ def _single_lines(lines: Flat, on_globe: bool) -> Objects:
 
 
 def _ruler(lines: Objects, on_globe: bool) -> _Ruler:
-    vertices, owners = shapely.get_coordinates(lines, include_z=True, return_index=True)
+    vertices, owners = vertices_of(lines)
     is_given = np.ones(len(owners), np.bool_)
     if on_globe:
         vertices, owners, is_given = _in_short_steps(vertices, owners)
@@ -135,14 +172,19 @@ def _ruler(lines: Objects, on_globe: bool) -> _Ruler:
     steps = np.zeros(len(owners))
     steps[1:] = courses(x[:-1], y[:-1], x[1:], y[1:])[1] if on_globe else np.hypot(np.diff(x), np.diff(y))
     steps[1:][np.diff(owners) != 0] = 0
-    # Summed by doubling within each line, so that no rounding depends on the lines before it.
+    sums = _running_sums(steps, owners)
+    lengths = sums[np.searchsorted(owners, np.arange(len(lines)), side="right") - 1]
+    fractions = np.divide(sums, lengths[owners], out=np.zeros(len(sums)), where=lengths[owners] > 0)
+    return _Ruler(vertices, owners, fractions, is_given, lengths)
+
+
+def _running_sums(steps: Floats, owners: Longs) -> Floats:
+    """By doubling within each owner, so that no rounding depends on the owners before it."""
     places = np.arange(len(owners)) - np.searchsorted(owners, owners)
     for power in range(int(places.max(initial=0)).bit_length()):
         later = np.flatnonzero(places >> power)
         steps[later] += steps[later - (1 << power)]
-    np.maximum.accumulate(keys := owners + 1j * steps, out=keys)
-    totals = keys.imag[np.searchsorted(owners, owners, side="right") - 1]
-    return _Ruler(vertices, owners, np.divide(keys.imag, totals, out=np.zeros(len(totals)), where=totals > 0), is_given)
+    return np.asarray(np.maximum.accumulate(owners + 1j * steps).imag)
 
 
 def _in_short_steps(vertices: Floats, owners: Longs) -> tuple[Floats, Longs, Any]:

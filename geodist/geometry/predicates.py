@@ -1,5 +1,6 @@
 """The topological predicates: how each is read from the kernel's facts, and how GEOS decides the rest."""
 
+import re
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import shapely
 from numpy.typing import NDArray
 
 from geodist.errors import unknown
+from geodist.geometry.cut import without_points
 from geodist.geometry.wkb import Objects, is_valid
 from geodist.kernels.join import KINDS, NO, UNSURE, Test
 from geodist.kernels.relate import A_IN, A_ON, A_OUT, B_IN, B_ON, B_OUT, CROSSED, DOUBT, MEETS, RELATIONS, TOUCHED
@@ -124,7 +126,42 @@ def decide(predicate: str, left: Repeated, right: Repeated) -> Mask:
     shapely.prepare(outer.at(prepared))
     test = getattr(shapely, converse(predicate) if swap else predicate)
     verdicts[prepared] = test(outer.at(prepared), inner.at(prepared))
+    if predicate in (*_CONVERSES, "overlaps"):
+        for ours, theirs in [(outer, inner), (inner, outer)] if predicate == "overlaps" else [(outer, inner)]:
+            if (mixed := ours.each(_is_collection_with_area) & (theirs.each(shapely.get_dimensions) == 2)).any():
+                near, others = _without_far_points(ours.at(mixed), theirs.at(mixed)), theirs.at(mixed)
+                if predicate == "overlaps":
+                    verdicts[mixed] &= ~shapely.covers(near, others)
+                else:
+                    verdicts[mixed] = test(near, others)
     return verdicts
+
+
+def matrices(a: Objects, b: Objects) -> NDArray[np.str_]:
+    """The DE-9IM matrix of each pair."""
+    cells = np.array(shapely.relate(a, b), "U9").view("U1").reshape(-1, 3, 3)
+    for ours, theirs, view in ((a, b, cells), (b, a, cells.transpose(0, 2, 1))):
+        mixed = _is_collection_with_area(ours) & (shapely.get_dimensions(theirs) == 2)
+        near = shapely.relate(_without_far_points(ours[mixed], theirs[mixed]), theirs[mixed])
+        view[mixed, 2, :2] = np.array(near, "U9").view("U1").reshape(-1, 9)[:, 6:8]
+    return cells.reshape(-1, 9).view("U9").ravel()
+
+
+def fit_pattern(a: Objects, b: Objects, pattern: str) -> Mask:
+    if not re.fullmatch("[TF012*]{9}", pattern.upper()):
+        raise ValueError(f"a pattern is nine of the characters T, F, 0, 1, 2 and *, not {pattern!r}")
+    wanted, cells = np.array(list(pattern.upper())), matrices(a, b).view("U1").reshape(-1, 9)
+    return np.asarray(((cells == wanted) | (wanted == "*") | ((wanted == "T") & (cells != "F"))).all(axis=1))
+
+
+def _is_collection_with_area(geometries: Objects) -> Mask:
+    is_collection = shapely.get_type_id(geometries) == shapely.GeometryType.GEOMETRYCOLLECTION
+    return np.asarray(is_collection & (shapely.get_dimensions(geometries) == 2))
+
+
+def _without_far_points(collections: Objects, areas: Objects) -> Objects:
+    """From a collection's point outside an area, GEOS concludes that the collection does not cover the area."""
+    return without_points(collections, areas, shapely.disjoint)
 
 
 def _is_plain_and_valid(geometries: Objects) -> Mask:

@@ -60,7 +60,7 @@ def _missing_grids(*systems: Any) -> list[str]:
 
 
 def transformed(geometry: Flat, source: Crs, target: Crs) -> pa.Array | Objects:
-    """Vertex by vertex. Z is kept, and M is not."""
+    """Vertex by vertex. Z and M are kept."""
     there = transformer(source, target)
     if same_crs(source, target):
         return geometry.array()
@@ -78,8 +78,7 @@ def transformed(geometry: Flat, source: Crs, target: Crs) -> pa.Array | Objects:
 
     if (geometry.type_codes() == POINT).all() and not np.isnan((boxes := geometry.boxes()).xmin).any():
         return points(*move(boxes.xmin, boxes.ymin, np.full(len(geometry), np.nan))[:2])
-    objects = geometry.objects()
-    return with_vertices(objects, move(*shapely.get_coordinates(objects, include_z=True).T).T)
+    return with_vertices(geometry.objects(), lambda xyz, _: move(*xyz.T).T)
 
 
 def reproject_region(region: shapely.Geometry, source: Crs, target: Crs) -> shapely.Geometry:

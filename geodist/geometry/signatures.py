@@ -95,6 +95,7 @@ class Function:
     meaning: str
     space: Space = Space.ANY
     draws_edges: bool = False  # New ones, in the plane.
+    skips_nulls: bool = False  # Beside a null, the other argument is the result.
 
     @property
     def name(self) -> str:

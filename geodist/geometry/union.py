@@ -5,9 +5,10 @@ import pyarrow as pa
 import shapely
 
 from geodist.geometry import wkb
-from geodist.geometry.cut import repaired, single_parts
+from geodist.geometry.cut import repaired, single_parts, without_empty_parts
 from geodist.geometry.predicates import Mask
 from geodist.geometry.signatures import Lists
+from geodist.geometry.vertices import without_gaps
 from geodist.geometry.wkb import Objects, is_valid
 from geodist.kernels.buckets import group_rows
 from geodist.kernels.jit import Ints
@@ -22,12 +23,16 @@ def united(geometries: Objects, owners: Ints, length: int) -> Objects:
         chosen = np.flatnonzero(classes == size_class)
         places = np.arange(counts[chosen].max())
         table = padded[np.where(places < counts[chosen, None], starts[chosen, None] + places, -1)]
-        unions[chosen] = shapely.union_all(table, axis=1)
+        unions[chosen] = without_gaps(shapely.union_all(table, axis=1))
     return unions
 
 
 def union_of_lists(lists: Lists) -> Objects:
-    return united(repaired(wkb.to_objects(lists.members))[0], lists.owners, lists.length)
+    members = without_empty_parts(repaired(wkb.to_objects(lists.members))[0])
+    # GEOS would keep an empty member in a collection with the others.
+    has_solid = np.bincount(lists.owners, ~shapely.is_empty(members), lists.length) > 0
+    members = np.where(shapely.is_empty(members) & has_solid[lists.owners], np.array(None), members)
+    return united(members, lists.owners, lists.length)
 
 
 def are_parts(column: pa.Array) -> Mask:

@@ -69,7 +69,7 @@ def bind_call(name: str, arguments: Sequence[Expression], text: str) -> Expressi
         result_crs = parse_crs(4326)
     is_geometry = function.result == GEOMETRY
     result = Column(text, ARROW_TYPES[function.result], is_geometry, result_crs if is_geometry else None)
-    if any(_is_null(argument) for _, argument in pairs):
+    if any(_is_null(argument) for _, argument in pairs) and not function.skips_nulls:
         return Constant(result, pa.nulls(1, result.type))
     if function.implementation is None:
         return (Relabelled if inputs["0"].result.is_geometry else AsGeometry)(result, inputs)

@@ -27,6 +27,7 @@ from geodist.geometry.signatures import (
     Parameter,
     Unwritten,
 )
+from geodist.geometry.vertices import without_gaps
 from geodist.kernels.wkb import NONSTANDARD, SOUND
 from geodist.operators.batch import Batch, Values
 from geodist.operators.blocks import Block, MemoryBlock
@@ -114,14 +115,16 @@ class Call(Computed):
         for values in given.columns.values():
             if (flags := presence(values)) is not None:
                 valid &= flags
-        if not valid.any():
+        if not valid.any() and not function.skips_nulls:
             return Values.of(pa.nulls(batch.length, self.result.type))
         with explained(self.problem, *_FAILURES):
-            results = self._results(function, given.where(valid))
+            results = self._results(function, given.where(valid)) if valid.any() else pa.nulls(0, self.result.type)
             if isinstance(results, Unwritten) and valid.all():
                 known: dict[tuple[str, ...], Any] = {("present", ""): None, ("paths", ""): results.paths}
                 return Values(_Deferred({}, known, write=results.write), "", None)
             column = spread(results.write() if isinstance(results, Unwritten) else results, valid)
+        if function.skips_nulls and not valid.all():
+            column = pc.coalesce(column, *map(given.array, given.columns))
         if not self.result.is_geometry:
             return Values.of(column)
         column, found = wkb.standardized(column, lambda _: f"a result of {function.name}")
@@ -142,6 +145,7 @@ class Call(Computed):
         if isinstance(results, pa.Array | Unwritten):
             return results
         if function.result == GEOMETRY:
+            results = without_gaps(results)
             return wkb.from_objects(kept_on_the_map(results, self.result.crs) if function.draws_edges else results)
         return pa.array(results, from_pandas=True).cast(self.result.type)
 

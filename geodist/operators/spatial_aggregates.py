@@ -65,7 +65,7 @@ def _spelled(kind: str, name: str, argument: exp.Expr, where: exp.Expr | None, s
         return call("ST_Union", geometry if where is None else exp.case().when(where.this, geometry))
     if kind == "extent":
         sides = (over_rows(side[1:].lower(), call(f"ST_{side}", geometry)) for side in ("XMin", "YMin", "XMax", "YMax"))
-        made = call("ST_ConvexHull", call("ST_MakeEnvelope", *sides))  # A box of no width is a line or a point.
+        made = call("ST_Envelope", call("ST_MakeEnvelope", *sides))  # A box of no width is a line or a point.
     elif isinstance(argument, exp.Order):
         made = call("ST_MakeLine" if kind == "line" else "ST_Collect", over_rows("list", argument))
     elif kind == "line":
