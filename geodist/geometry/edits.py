@@ -143,7 +143,7 @@ def without_repeats(geometries: Objects, tolerance: Distance | None = None) -> p
 
 
 def _thinned(old: Vertices, tolerances: Floats) -> Vertices:
-    kept = np.diff(np.nan_to_num(old.xyzm[:, 2:]), axis=0, prepend=0).any(axis=1).astype(np.uint8)
+    kept = np.array(np.diff(np.nan_to_num(old.xyzm[:, 2:]), axis=0, prepend=0).any(axis=1), np.uint8)
     starts = np.searchsorted(old.paths, np.arange(len(old.rows) + 1))
     thin_paths(old.xyzm[:, 0].copy(), old.xyzm[:, 1].copy(), starts, old.least, tolerances, kept)
     return old.where(kept != 0)

@@ -12,7 +12,7 @@ from geodist.geometry.antimeridian import is_geographic, kept_on_the_map, may_wr
 from geodist.geometry.buffers import byte_buffers
 from geodist.geometry.constructors import FLAVOUR, POLYGON, flavours_of, records, vertices_of, written_paths
 from geodist.geometry.crs import Crs
-from geodist.geometry.cut import repaired
+from geodist.geometry.cut import repaired, single_parts
 from geodist.geometry.signatures import Flat
 from geodist.geometry.union import united
 from geodist.geometry.wkb import WKB, Objects

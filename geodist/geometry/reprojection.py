@@ -33,16 +33,16 @@ def transformer(source: Crs, target: Crs, has_z: bool = False) -> pyproj.Transfo
     problem = f"Cannot transform from {crs_name(source)} to {crs_name(target)}"
     if source is None or target is None:
         raise GeodistError(f"{problem}. Declare what the coordinates are in with table.set_crs or ST_SetSRID.")
-    systems = [to_pyproj(crs if has_z else horizontal(crs)) for crs in (source, target)]
-    shifts_heights = has_z and all(system and len(system.axis_info) > 2 for system in systems)
+    start, end = (to_pyproj(crs if has_z else horizontal(crs)) for crs in (source, target))
+    shifts_heights = has_z and all(system and len(system.axis_info) > 2 for system in (start, end))
     with explained(problem, pyproj.exceptions.ProjError):
         try:
-            exact = pyproj.Transformer.from_crs(*systems, always_xy=True, allow_ballpark=False)
+            exact = pyproj.Transformer.from_crs(start, end, always_xy=True, allow_ballpark=False)
         except pyproj.exceptions.ProjError:
-            if grids := _missing_grids(*systems):
+            if grids := _missing_grids(start, end):
                 raise GeodistError(
                     f"{problem}: PROJ lacks the grid {' or '.join(grids[:3])}. "
-                    f"Put it into {pyproj.datadir.get_user_data_dir()} on each machine."
+                    f"Put it into {pyproj.datadir.get_data_dir()} on each machine."
                     + (" If the heights do not matter, drop them with ST_Force2D." if has_z else "")
                 ) from None
             if shifts_heights:
@@ -50,7 +50,7 @@ def transformer(source: Crs, target: Crs, has_z: bool = False) -> pyproj.Transfo
         else:
             if shifts_heights:
                 return exact
-        return pyproj.Transformer.from_crs(*systems, always_xy=True)
+        return pyproj.Transformer.from_crs(start, end, always_xy=True)
 
 
 def _missing_grids(*systems: Any) -> list[str]:
