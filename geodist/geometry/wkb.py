@@ -11,20 +11,23 @@ from numpy.typing import NDArray
 
 from geodist.errors import GeodistError
 from geodist.geometry.buffers import byte_buffers
+from geodist.geometry.curves import as_lines
 from geodist.kernels import wkb
-from geodist.kernels.jit import Flags
+from geodist.kernels.jit import Flags, Floats
 from geodist.kernels.shapes import Shapes, index_shapes
 from geodist.kernels.tree import MAX_ITEMS
 
 WKB = pa.large_binary()
 Objects = NDArray[Any]
 
+_FLOAT32_LIMIT = float(np.finfo(np.float32).max)
 _FAULTS = {
     wkb.NONSTANDARD: "cannot be repaired into a geometry",
     wkb.TOO_FEW_POINTS: "has a line or ring with too few points",
+    wkb.NO_SHELL: "has a polygon with a hole, but no outer ring",
     wkb.NOT_FINITE: "has a coordinate that is NaN or infinite",
     wkb.TOO_DEEP: f"nests collections more than {wkb.MAX_NESTING} deep",
-    wkb.UNSUPPORTED: "has an unsupported geometry type, such as a curve, a surface or a multipatch",
+    wkb.UNSUPPORTED: "has an unsupported geometry type, such as a multipatch, an arc with M values or a bad curve",
     wkb.CORRUPT: "is truncated or corrupt WKB",
 }
 
@@ -38,23 +41,52 @@ def to_shapes(column: pa.Array, origin: str) -> Shapes:
     found, paths = wkb.decode(*byte_buffers(column))
     if len(paths.x) > MAX_ITEMS:
         raise GeodistError(f"{origin} has more than {MAX_ITEMS:,} vertices in one block of rows.")
-    _refuse(found.faults, wkb.SOUND, lambda row: f"row {row} of {origin}")
+    _refuse(found.faults, lambda row: f"row {row} of {origin}")
     return index_shapes(found.kinds, found.boxes, paths)
 
 
 def standardized(column: pa.Array, name_row: Callable[[int], str]) -> tuple[pa.Array, wkb.Survey]:
-    """Check geometry from outside. Extended WKB becomes ISO WKB, and open rings are closed."""
+    """Check geometry from outside, and mend what has one plain meaning.
+
+    Curves become lines, a path of one point repeats it, extended WKB becomes ISO WKB, and open rings are closed.
+    """
     found = survey(column)
-    _refuse(found.faults, wkb.NONSTANDARD, name_row)
     if found.faults.any():
-        mask = pa.array(found.faults != wkb.SOUND)
-        mended = from_objects(shapely.from_wkb(column.filter(mask).to_numpy(zero_copy_only=False), on_invalid="fix"))
-        lost = np.zeros_like(found.faults)
-        lost[found.faults != wkb.SOUND] = mended.is_null().to_numpy(zero_copy_only=False) * wkb.NONSTANDARD
-        _refuse(lost, wkb.SOUND, name_row)
-        column = pc.replace_with_mask(column, mask, mended)
-        found = survey(column)
+        for fault, mend in ((wkb.UNSUPPORTED, as_lines), (wkb.TOO_FEW_POINTS, _padded), (wkb.NONSTANDARD, _rewritten)):
+            if (mask := found.faults == fault).any():
+                mended = mend(column.filter(mask))
+                lost = np.zeros_like(found.faults)
+                lost[mask] = mended.is_null().to_numpy(zero_copy_only=False) * fault
+                _refuse(lost, name_row)
+                column = pc.replace_with_mask(column, mask, mended)
+                found = survey(column)
+        _refuse(found.faults, name_row)
+    if (found.boxes.xmin < -1e38).any():
+        nowhere = is_no_data(found.boxes.xmax) & is_no_data(found.boxes.ymax)
+        found = survey(column := pc.if_else(nowhere, None, column))
     return column, found
+
+
+def is_no_data(coordinates: Floats) -> NDArray[np.bool_]:
+    """ArcGIS puts a point that has no location at the most negative float."""
+    return (np.isfinite(coordinates) & (coordinates < -1.797e308)) | (abs(coordinates + _FLOAT32_LIMIT) < 1e34)
+
+
+def _padded(column: pa.Array) -> pa.Array:
+    """Repeats the last point of each path that is too short for GEOS, until none is."""
+    data, offsets, present = byte_buffers(column)
+    stops, sizes, counts = wkb.short_paths(data, offsets, present).T
+    if not len(stops):
+        return column
+    data, added = data[: offsets[-1]].copy(), np.r_[0, sizes.cumsum()]
+    data[counts] += 1
+    points = data[np.repeat(stops - added[1:], sizes) + np.arange(added[-1])]
+    buffers = offsets + added[np.searchsorted(stops, offsets, "right")], np.insert(data, stops.repeat(sizes), points)
+    return _padded(pa.Array.from_buffers(WKB, len(column), [None, *map(pa.py_buffer, buffers)]))
+
+
+def _rewritten(column: pa.Array) -> pa.Array:
+    return from_objects(shapely.from_wkb(column.to_numpy(zero_copy_only=False), on_invalid="fix"))
 
 
 def to_objects(column: pa.Array) -> Objects:
@@ -70,12 +102,12 @@ def from_objects(geometries: Objects) -> pa.Array:
     return pa.array(shapely.to_wkb(geometries, flavor="iso", output_dimension=4), WKB)
 
 
-def from_bytes(geometry: bytes) -> pa.Array:
+def from_bytes(geometry: bytes | pa.Buffer) -> pa.Array:
     """A column of one row."""
     return pa.Array.from_buffers(WKB, 1, [None, pa.py_buffer(np.array([0, len(geometry)])), pa.py_buffer(geometry)])
 
 
-def _refuse(faults: Flags, tolerated: int, name_row: Callable[[int], str]) -> None:
-    if faults.max(initial=0) > tolerated:
-        row = int(np.argmax(faults > tolerated))
+def _refuse(faults: Flags, name_row: Callable[[int], str]) -> None:
+    if faults.any():
+        row = int(np.argmax(faults != wkb.SOUND))
         raise GeodistError(f"The geometry of {name_row(row)} {_FAULTS[faults[row]]}.")

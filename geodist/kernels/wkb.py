@@ -12,8 +12,8 @@ from geodist.kernels.shapes import AREAS, EMPTY, HOLE, IRREGULAR, LINES, POINTS,
 
 MAX_NESTING = 32
 
-# A row's faults, in rising order. Rows with the first can be mended by writing them again.
-SOUND, NONSTANDARD, TOO_FEW_POINTS, NOT_FINITE, TOO_DEEP, UNSUPPORTED, CORRUPT = range(7)
+# A row's faults, in rising order. Rows with the first two can be mended.
+SOUND, NONSTANDARD, TOO_FEW_POINTS, NO_SHELL, NOT_FINITE, TOO_DEEP, UNSUPPORTED, CORRUPT = range(8)
 
 _POINT, _LINE, _POLYGON, _COLLECTION = 1, 2, 3, 7
 _EXTENDED_Z, _EXTENDED_M, _EXTENDED_SRID = 0x80000000, 0x40000000, 0x20000000
@@ -29,21 +29,31 @@ class Survey(NamedTuple):
 
 
 def survey(data: ArrowBytes, offsets: ArrowOffsets, present: Flags) -> Survey:
-    return _decode(data, offsets, present, keep_paths=False)[0]
+    return _decode(data, offsets, present, False, np.empty(0, int))[0]
+
+
+def short_paths(data: ArrowBytes, offsets: ArrowOffsets, present: Flags) -> Longs:
+    """A row for each path with too few points: where its last point ends, a point's bytes, and where its count is."""
+    shorts = np.zeros(3 * (int(offsets[-1] - offsets[0]) // 16), int)
+    _decode(data, offsets, present, False, shorts)
+    return shorts[shorts > 0].reshape(-1, 3)
 
 
 def decode(data: ArrowBytes, offsets: ArrowOffsets, present: Flags) -> tuple[Survey, Paths]:
-    return _decode(data, offsets, present, keep_paths=True)
+    return _decode(data, offsets, present, True, np.empty(0, int))
 
 
-def _decode(data: ArrowBytes, offsets: ArrowOffsets, present: Flags, keep_paths: bool) -> tuple[Survey, Paths]:
+def _decode(
+    data: ArrowBytes, offsets: ArrowOffsets, present: Flags, keep_paths: bool, shorts: Longs
+) -> tuple[Survey, Paths]:
     rows = len(present)
     found = Survey(np.empty(rows, np.uint8), blank_boxes(rows), np.empty(rows, np.uint8), np.zeros(rows, np.int32))
     # A vertex takes at least 16 bytes. Pages past the true count are never touched, and are given back below.
     most = int(offsets[-1] - offsets[0]) // 16 if keep_paths else 0
     row_starts, starts = np.zeros(rows + 1, np.int32), np.zeros(most + 1, np.int32)
     paths = Paths(row_starts, starts, np.empty(most, np.uint8), np.empty(most), np.empty(most))
-    path_count, vertex_count = _read(data, offsets, present, found, paths, keep_paths, np.empty(2 * MAX_NESTING, int))
+    stack = np.empty(2 * MAX_NESTING, int)
+    path_count, vertex_count = _read(data, offsets, present, found, paths, keep_paths, stack, shorts)
     if keep_paths:
         paths.starts.resize(path_count + 1, refcheck=False)
         paths.roles.resize(path_count, refcheck=False)
@@ -83,11 +93,18 @@ def _is_blank(point: tuple[float, float]) -> bool:
 
 @kernel
 def _read(
-    data: ArrowBytes, offsets: ArrowOffsets, present: Flags, found: Survey, out: Paths, keep: bool, stack: Longs
+    data: ArrowBytes,
+    offsets: ArrowOffsets,
+    present: Flags,
+    found: Survey,
+    out: Paths,
+    keep: bool,
+    stack: Longs,
+    shorts: Longs,
 ) -> tuple[int, int]:
     """`stack` holds, for each open collection, the members still to come and the type that they must have."""
     paths, rows = unchecked(out), unchecked(found)
-    path = vertex = wide(0)
+    path = vertex = short = wide(0)
     for row in range(len(present)):
         position, end = offsets[row], offsets[row + 1]
         box, shell, kind, fault = NO_BOX, NO_BOX, wide(EMPTY), wide(SOUND)
@@ -145,17 +162,23 @@ def _read(
                 bounds, finite = _read_path(data, start, count, stride, swapped, paths, vertex, keep)
                 if not finite:
                     fault = max(fault, NOT_FINITE)
-                if shape == _LINE and count == 1:
-                    fault = max(fault, TOO_FEW_POINTS)
+                is_short = shape == _LINE and count == 1
                 if shape == _POLYGON:
                     closed = _xy(data, start, swapped) == _xy(data, position - stride, swapped)
                     if not closed:
                         fault = max(fault, NONSTANDARD)
-                    if count < 2 + closed or (ring > 0 and shell[0] == INFINITY):
-                        fault = max(fault, TOO_FEW_POINTS)
+                    is_short = count < 2 + closed
+                    if ring > 0 and shell[0] == INFINITY:
+                        fault = max(fault, NO_SHELL)
                     # GEOS may take a ring of four edges that doubles back for the rectangle that it lies on.
                     for corner in range(start, start + 2 * stride if count == 5 else start, stride):
                         irregular |= _xy(data, corner, swapped) == _xy(data, corner + 2 * stride, swapped)
+                if is_short:
+                    fault = max(fault, TOO_FEW_POINTS)
+                    if short < len(shorts):
+                        shorts[short], shorts[short + 1] = position, stride
+                        shorts[short + 2] = start - 1 if swapped else start - 4  # The count's lowest byte.
+                        short += 3
                 if ring == 0:
                     shell = bounds
                 irregular |= not encloses(shell, bounds)
