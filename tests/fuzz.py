@@ -26,7 +26,7 @@ import shapely
 from geometries import INVALID, ODDITIES
 
 from geodist.errors import GeodistError
-from geodist.formats import cells, delimited, geojson, headers, shapefile, shapefile_records
+from geodist.formats import cells, delimited, geojson, geojson_mending, headers, shapefile, shapefile_records
 from geodist.formats.options import Reading, ReadOptions
 from geodist.formats.paths import open_source
 from geodist.formats.writers import thrift
@@ -96,7 +96,7 @@ def check_csv(data, folder):
     (folder / "a.csv").write_bytes(data)
     with suppress(GeodistError):
         source = open_source(folder / "a.csv", "a.csv", Reading.in_folder(folder))
-        read_all(cells.with_types(source, ReadOptions(), ()))
+        read_all(cells.with_types(source, ReadOptions(), (), False))
 
 
 def geojson_seeds(_):
@@ -109,7 +109,7 @@ def geojson_seeds(_):
 def check_geojson(data, folder):
     (folder / "a.geojson").write_bytes(data)
     with suppress(GeodistError):
-        geojson.check_members(folder / "a.geojson", "a.geojson", 0)
+        geojson_mending.mended(folder / "a.geojson", "a.geojson", folder)
     with suppress(GeodistError):
         read_all(open_source(folder / "a.geojson", "a.geojson", Reading.in_folder(folder)))
 
@@ -137,7 +137,7 @@ def read_all(source):
 
 def main(target, *options):
     warnings.simplefilter("ignore")
-    for module in (wkb, shapefile, shapefile_records, delimited, headers, cells, geojson, thrift):
+    for module in (wkb, shapefile, shapefile_records, delimited, headers, cells, geojson, geojson_mending, thrift):
         classes = [each for each in vars(module).values() if isinstance(each, type)]
         for member in (each for holder in (module, *classes) for each in list(vars(holder).values())):
             if hasattr(member, "__code__") and member.__code__.co_filename == module.__file__:

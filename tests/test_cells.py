@@ -216,7 +216,7 @@ def test_the_srid_that_postgis_writes_is_the_crs(db, load, form):
     with pytest.raises(gd.GeodistError, match="CRS mismatch"):
         load(None, crs=3857)
     assert load(None, as_text="geom").crs is None
-    with pytest.raises(gd.GeodistError, match="SRID 25832, but EPSG:3857"):
+    with pytest.raises(gd.GeodistError, match="has EPSG:25832, and crs= says EPSG:3857"):
         db.create_table("u", pd.DataFrame({"geom": [text]}), geometry="geom", crs=3857)
 
 

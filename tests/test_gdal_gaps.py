@@ -28,7 +28,7 @@ def written(path, *members):
 @pytest.mark.parametrize("name", ["a.geojson", "a.geojsonl"])
 def test_a_member_that_is_no_feature_is_refused(db, tmp_path, name):
     path = written(tmp_path / name, feature(), {"properties": {}, "geometry": POINT}, feature())
-    with pytest.raises(gd.GeodistError, match="3 members, but 2 features"):
+    with pytest.raises(gd.GeodistError, match="Row 1 .* not a GeoJSON feature"):
         db.create_table("t", path)
     several = {"type": "GeometryCollection", "geometries": [POINT, POINT]}
     assert db.create_table("t", written(path, feature(several, features=[1, 2]), feature())).count() == 2
@@ -46,7 +46,7 @@ RING = [[0, 0], [1, 0], [1, 1], [0, 0]]
 @pytest.mark.parametrize(("kind", "coordinates"), [("Polygon", RING), ("MultiPolygon", [[RING], RING])])
 def test_a_lone_geometry_that_lacks_brackets_is_refused(db, tmp_path, wrap, kind, coordinates):
     (path := tmp_path / "a.geojson").write_text(json.dumps(wrap({"type": kind, "coordinates": coordinates})))
-    with pytest.raises(gd.GeodistError, match=r"a\.geojson.*Unexpected type"):
+    with pytest.raises(gd.GeodistError, match=r"a\.geojson.*a list in brackets"):
         db.create_table("t", path)
 
 
@@ -99,7 +99,7 @@ def test_another_threads_warning_is_no_complaint_of_gdal():
 @pytest.mark.parametrize("name", ["a.json", "a.ndjson"])
 @pytest.mark.parametrize(("start", "between"), [("", "\n"), ("\ufeff", "\r\n \r\n"), ("", "\r"), ("\x1e", "\n\x1e")])
 def test_a_sequence_of_features(db, tmp_path, monkeypatch, name, start, between):
-    monkeypatch.setattr("geodist.formats.geojson._BLOCK", 50)
+    monkeypatch.setattr("geodist.formats.geojson_mending._BLOCK", 50)
     codes = ["10-11-12", "10-11-13", "10-11-14"]
     lines = [json.dumps(feature(code=code, note="}\n{"), sort_keys=True) for code in codes]
     (tmp_path / name).write_bytes((start + between.join(lines) + "\n").encode())

@@ -114,7 +114,7 @@ def test_geojson_values(db, tmp_path):
     assert (row["id"], row["geometry_"], json.loads(row["tags"])) == (77, 2**53 + 1, {"a": 1})
     assert load(feature(name="Hörde"), encoding="cp1252")["name"].tolist() == ["Hörde"]
     assert load().empty
-    assert list(load(feature(), feature())) == ["geometry"]
+    assert load(feature(), feature())["id"].tolist() == [77, 77]
     with pytest.raises(gd.GeodistError, match="encoding="):
         load(feature(name="Hörde"))
     with pytest.raises(gd.GeodistError, match="geometry that cannot be read"):

@@ -10,6 +10,7 @@ from geodist.geometry.buffering import buffered
 from geodist.geometry.crs import Crs
 from geodist.geometry.units import parse_distance
 from geodist.geometry.wkb import from_bytes
+from geodist.kernels.jit import Box
 from geodist.operators.batch import Values
 from geodist.operators.flat import FlatValues
 from geodist.plan import nodes
@@ -58,6 +59,9 @@ class Area:
         with explained("Cannot widen the region", ValueError):
             [wider] = buffered(flat, width._replace(amount=width.amount * _MARGIN_SLACK), _MARGIN_SEGMENTS)
         return Region(wider, crs)
+
+    def box(self, crs: Crs) -> Box:
+        return cast(Box, self.outline(crs).geometry.bounds)
 
     def keep(self, plan: nodes.Node, outline: Region, table: str) -> nodes.Node:
         inside = nodes.GeometryFilter(plan, outline.wkb(), "intersects")

@@ -1,5 +1,6 @@
 """Builds the plans that load files and frames, and stores them."""
 
+import dataclasses
 import os
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -100,6 +101,8 @@ def create_table(
 def input_plan(job: Job, data: object, options: ReadOptions, area: Area | None = None, table: str = "") -> nodes.Node:
     """The rows of any `data` that `create_table` takes, with a Table given as its plan. Valid while the job lasts."""
     target = parse_crs(options.to_crs)
+    if area is not None and not options.given("geometry", "x"):
+        options = dataclasses.replace(options, region_box=area.box)
     plan = _opened(job, data, options)
     if area is not None:
         plan.schema.require_geometry("region=")

@@ -129,8 +129,11 @@ def _path(source: str) -> Path:
 
 def _looks_like_extract(source: str) -> bool:
     path = _path(source)
-    is_folder = "://" not in source and path.is_dir()
-    return any(path.rglob("*.[sS][hH][pP]")) if is_folder else path.suffix.lower() in (".zip", ".pbf")
+    if "://" not in source and (path.is_dir() or (path.suffix.lower() == ".zip" and path.is_file())):
+        from geodist.formats.bundle import list_datasets
+
+        return bool(list_datasets(path, [".shp"]))
+    return path.suffix.lower() in (".zip", ".pbf")
 
 
 def _partitioning(kind: str | None, key: list[str] | None, slots: int | None) -> "Partitioning | None":

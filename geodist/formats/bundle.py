@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Collection, Sequence
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
 
 from geodist.errors import GeodistError, explained
 from geodist.formats.options import Reading
@@ -17,6 +17,7 @@ ALWAYS_UNPACKED_BYTES = 256 << 20
 
 _ZIP_ERRORS = (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error)
 _BLOCK = 1 << 20
+_HEAD = 1 << 16
 
 
 def list_datasets(bundle: Path, suffixes: Collection[str]) -> list[PurePosixPath]:
@@ -27,6 +28,16 @@ def list_datasets(bundle: Path, suffixes: Collection[str]) -> list[PurePosixPath
         names = list(_members(bundle))
     visible = [name for name in names if not any(part.startswith((".", "__MACOSX", "~$")) for part in name.parts)]
     return sorted({name for name in map(_dataset_of, visible) if name.suffix.lower() in suffixes})
+
+
+def head_of(bundle: Path, name: PurePath) -> bytes:
+    """The first bytes of a file in it."""
+    if bundle.is_dir():
+        with (bundle / name).open("rb") as file:
+            return file.read(_HEAD)
+    member = _members(bundle)[PurePosixPath(name)]
+    with explained(f"Cannot unpack {name} from {bundle}", *_ZIP_ERRORS), zipfile.ZipFile(bundle) as opened:
+        return opened.open(member).read(_HEAD)
 
 
 def unpack(bundle: Path, names: Sequence[PurePosixPath], reading: Reading) -> list[Path]:
@@ -100,12 +111,16 @@ def _dataset_of(name: PurePosixPath) -> PurePosixPath:
 
 
 def _members(archive: Path) -> dict[PurePosixPath, zipfile.ZipInfo]:
-    with explained(f"{archive} is truncated, corrupt or not a zip", *_ZIP_ERRORS), zipfile.ZipFile(archive) as opened:
+    with (
+        explained(f"Cannot read {archive}", *_ZIP_ERRORS),
+        explained(f"{archive} is truncated, corrupt or not a zip", zipfile.BadZipFile),
+        zipfile.ZipFile(archive) as opened,
+    ):
         return {PurePosixPath(member.filename.replace("\\", "/")): member for member in opened.infolist()}
 
 
 def _extract(archive: Path, member: str, target: Path) -> None:
-    with explained(f"Cannot unpack {member} from {archive}, which may be corrupt", *_ZIP_ERRORS):
+    with explained(f"Cannot unpack {member} from {archive}", *_ZIP_ERRORS):
         target.parent.mkdir(exist_ok=True)
         # A frozen worker that wakes may repeat this while others read the file.
         draft = target.with_name(uuid.uuid4().hex)

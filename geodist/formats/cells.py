@@ -21,7 +21,9 @@ from geodist.storage.store import Scratch
 TEXT = pa.large_string()
 STORED = "stored"  # Among a fit's kinds: the cells hold true numbers, which say nothing of how the others are typed.
 # These mean "no value" only in a column whose other values are not text.
-_MISSING = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "None", r"\N"], TEXT)
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "None", r"\N")
+TIMES = ("day", "moment", "instant")
+_MISSING = pa.array(MISSING, TEXT)
 _MANY_VALUES = 4096
 _SPACERS = " '’\xa0\u202f"
 _DAY = r"\d{4}-\d\d-\d\d"
@@ -139,10 +141,15 @@ def with_types(source: Source, options: ReadOptions, coordinates: Sequence[str],
     return Source(source.origin, Schema(columns, None), tuple(replace(chunk, kinds=kinds) for chunk in chunks))
 
 
-def time_types(texts: pa.Array) -> list[pa.DataType]:
-    """The types of dates and timestamps that all the values can be cast to, in order of preference."""
-    kinds = [kind for kind in ("day", "moment", "instant") if _all_match(texts[:64], kind)]
-    return [_KINDS[kind][1] for kind in kinds if _all_match(texts, kind) and _converts(texts, kind)]
+def fitting_kinds(texts: pa.Array, kinds: Sequence[str]) -> list[str]:
+    """Those of the kinds whose `kind_type` all the values can be cast to as they are. Takes no nulls."""
+    return [
+        kind for kind in kinds if _all_match(texts[:64], kind) and _all_match(texts, kind) and _converts(texts, kind)
+    ]
+
+
+def kind_type(kind: str) -> pa.DataType:
+    return _KINDS[kind][1]
 
 
 def cell_values(texts: pa.Array) -> pa.Array:

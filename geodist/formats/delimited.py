@@ -27,6 +27,8 @@ from geodist.storage.store import Scratch
 SUFFIXES = (".csv", ".tsv", ".txt", ".psv")
 
 _DELIMITERS = "\t;|,"
+_OWN_DELIMITERS = {".tsv": "\t", ".psv": "|"}
+_BARE_WKT = re.compile(r"(?i)(?:SRID=\d+;)?[A-Z ]+(?:\([^\t;|]*\)|EMPTY)\s*")
 _SAMPLE_BYTES = 1 << 20
 _SMALLEST_RANGE = 1 << 20
 _LARGEST_BLOCK = (1 << 31) - 1
@@ -61,7 +63,7 @@ class _Text:
             )
             whole.validate(full=True)
         except pa.ArrowInvalid:
-            raise GeodistError(f"{self.origin} has text that is not UTF-8. {_ENCODING_HINT}.") from None
+            raise _not_utf8(self.path, self.origin, start, data) from None
         try:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(data),
@@ -82,9 +84,12 @@ class _Text:
             if not odd:
                 return GeodistError(f"Cannot read {self.origin}: {error}")
             if end not in odd[0].text:
+                found = re.search(rb"(?<![^\r\n])" + re.escape(odd[0].text.encode()) + rb"[\r\n]", data)
+                line = _line_at(self.path, start + (found.start() if found else 0))
                 return GeodistError(
-                    f"A row of {self.origin} has {odd[0].actual_columns} fields between {self.delimiter!r}, and the "
-                    f"table has {len(self.names)}: {odd[0].text[:200]!r}. Mend it, or check delimiter= and skip_rows=."
+                    f"Line {line} of {self.origin} has {odd[0].actual_columns} fields between {self.delimiter!r}, "
+                    f"and the table has {len(self.names)}: {odd[0].text[:200]!r}. "
+                    "Mend it, or check delimiter= and skip_rows=."
                 )
         else:
             if table.num_rows and table.column(0)[-1].as_py() == end:
@@ -122,11 +127,12 @@ def open_delimited(path: Path, origin: str, reading: Reading) -> Source:
 
 def _read_header(path: Path, origin: str, reading: Reading) -> tuple[_Text, list[str], int]:
     """Also gives the columns that have no name, and the byte at which the rows start."""
-    with (
-        explained(f"{origin} has text that is not UTF-8. {_ENCODING_HINT}", UnicodeError),
-        path.open(encoding="utf-8", newline="") as file,
-    ):
-        sample = file.read(_SAMPLE_BYTES)
+    try:
+        with path.open(encoding="utf-8", newline="") as file:
+            sample = file.read(_SAMPLE_BYTES)
+    except UnicodeError:
+        with path.open("rb") as binary:
+            raise _not_utf8(path, origin, 0, binary.read(5 * _SAMPLE_BYTES)) from None
     if "\0" in sample:
         raise GeodistError(f"{origin} is not text in UTF-8. {_ENCODING_HINT}.")
     lines = io.StringIO(sample, newline="").readlines()
@@ -137,6 +143,8 @@ def _read_header(path: Path, origin: str, reading: Reading) -> tuple[_Text, list
     skip_rows, delimiter = reading.options.skip_rows, reading.options.delimiter
     if stated := re.fullmatch(r'"?sep=([ -~\t])"?\s*', plain[0]):  # Excel's way to name the delimiter.
         plain[0], delimiter = "\n", delimiter or stated[1]
+    if delimiter is None and _is_one_column(plain[skip_rows:], path.suffix.lower()):
+        delimiter = _OWN_DELIMITERS.get(path.suffix.lower(), "\t")
     most = SAMPLE_ROWS + (skip_rows or 0)
     with explained(f"Cannot read the first rows of {origin}", csv.Error):
         delimiter = delimiter or max(_DELIMITERS, key=lambda each: _fit(_rows(plain, each, most)[skip_rows:]))
@@ -157,6 +165,31 @@ def _read_header(path: Path, origin: str, reading: Reading) -> tuple[_Text, list
     cells = _unspaced(pa.array(rows[header])).fill_null("").to_pylist() if is_spaced else rows[header]
     names, unnamed = column_names(cells, width, origin)
     return _Text(path, origin, delimiter, names, is_spaced), unnamed, len("".join(lines[: reader.line_num]).encode())
+
+
+def _is_one_column(lines: list[str], suffix: str) -> bool:
+    """Whether the commas below a lone name belong to the values, as they do in WKT and in a .tsv file."""
+    header, *rows = [line for line in lines[:SAMPLE_ROWS] if line.strip()] or [""]
+    if any(mark in header for mark in _DELIMITERS):
+        return False
+    if suffix in _OWN_DELIMITERS:
+        return not any("\t" in row or _OWN_DELIMITERS[suffix] in row for row in rows)
+    return bool(rows) and all(map(_BARE_WKT.fullmatch, rows[:-1] or rows))
+
+
+def _not_utf8(path: Path, origin: str, start: int, data: bytes) -> GeodistError:
+    try:
+        data.decode()
+    except UnicodeDecodeError as error:
+        start += error.start
+    return GeodistError(f"Line {_line_at(path, start)} of {origin} has text that is not UTF-8. {_ENCODING_HINT}.")
+
+
+def _line_at(path: Path, position: int) -> int:
+    """As an editor counts."""
+    with path.open("rb") as file:
+        blocks = (file.read(min(CHUNK_BYTES, position - start)) for start in range(0, position, CHUNK_BYTES))
+        return 1 + sum(block.count(b"\n") or block.count(b"\r") for block in blocks)
 
 
 def _unspaced(texts: pa.ChunkedArray) -> pa.ChunkedArray:

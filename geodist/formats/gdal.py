@@ -16,6 +16,7 @@ import pyogrio.raw
 from pyogrio._err import _ERROR_STACK, capture_errors
 
 from geodist.errors import GeodistError, explained
+from geodist.formats.options import ENCODING_HINT
 
 GEOMETRY = "geometry"
 GDAL_ERRORS = (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, OSError, pa.ArrowException)
@@ -24,8 +25,29 @@ GDAL_ERRORS = (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, OS
 _POINTERS = (b"<ogrvrtdatasource", b"gdal_streamed_alg", b"<ogrwfsdatasource", b"wfs_capabilities")
 _SPECIAL = re.compile(r"[!;?\t\r\n]")
 _HEAD_BYTES = 1 << 16
-_ENCODING_HINT = "Name its encoding, as in encoding='cp1252'"
+_UNKNOWN_FORMAT = re.compile(
+    "not recognized as being in a supported file format|libduckdb"
+)  # Its driver claims any file.
+_DAMAGE = re.compile("malformed|corrupt|truncat|unexpected|unterminated|not a database|pars(?:e|ing)", re.IGNORECASE)
 _warnings_lock = threading.RLock()
+
+# By default GDAL refuses a GeoJSON feature of about a million vertices.
+if pyogrio.get_gdal_config_option("OGR_GEOJSON_MAX_OBJ_SIZE") is None:
+    pyogrio.set_gdal_config_options({"OGR_GEOJSON_MAX_OBJ_SIZE": "0"})
+
+
+@contextmanager
+def gdal_errors(origin: str) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except GDAL_ERRORS as error:
+        told = re.sub(r"\S*/\S*", "", str(error))  # Without the words in paths.
+        if _UNKNOWN_FORMAT.search(str(error)):
+            raise GeodistError(f"{origin} is in no format that geodist reads.") from error
+        problem = f"{origin} is truncated or corrupt" if _DAMAGE.search(told) else f"Cannot read {origin}"
+        raise GeodistError(f"{problem}: {error}") from error
 
 
 @contextmanager
@@ -59,12 +81,12 @@ def plain_path(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def open_stream(path: Path, origin: str, **options: Any) -> Iterator[tuple[dict[str, Any], pa.RecordBatchReader]]:
-    with explained(f"{origin} is corrupt or unreadable", *GDAL_ERRORS), ExitStack() as stack:
+    with gdal_errors(origin), ExitStack() as stack:
         with _warnings_lock, warnings.catch_warnings():
             # pyogrio says that it drops M values, but they survive in an Arrow stream.
             warnings.filterwarnings("ignore", r"Measured \(M\) geometry")
             opened = pyogrio.raw.open_arrow(stack.enter_context(gdal_path(path)), use_pyarrow=True, **options)
-            with explained(f"{origin} has a name that is not valid utf-8. {_ENCODING_HINT}", UnicodeError):
+            with explained(f"{origin} has a name that is not valid utf-8. {ENCODING_HINT}", UnicodeError):
                 metadata, reader = stack.enter_context(opened)
         yield metadata, reader
 

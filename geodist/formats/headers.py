@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from geodist.errors import GeodistError
+from geodist.formats.cells import MISSING
 from geodist.formats.source import unique_names
 
 SAMPLE_ROWS = 200
@@ -58,7 +59,28 @@ def find_header(rows: Rows, origin: str, skip_rows: int | None) -> int:
             f"Row {header} of {origin} may be a note above the header, or a header that leaves columns unnamed. "
             f"Give skip_rows={header} for a note, or skip_rows={header - 1} for a header."
         )
+    if len(below := [rows[i] for i in filled if i > header]) > 1 and _has_second_row(rows[header], below, margin):
+        second = filled[titles + 1]
+        raise GeodistError(
+            f"Row {header + 1} of {origin} may be the header, or hold titles for groups of the names in row "
+            f"{second + 1}. Give skip_rows={second} if the names are in row {second + 1}, or else skip_rows={header}."
+        )
     return header
+
+
+def _has_second_row(header: Sequence[str], below: Rows, margin: int) -> bool:
+    """A title that spans columns leaves gaps or is repeated, and the row below it looks more like names than values."""
+    names = [cell.strip() for cell in below[0]]
+    titles = [cell.strip() for cell in [*header, *[""] * len(names)][: len(names)]]
+    gaps = [i for i, name in enumerate(names) if name and (not titles[i] or (i and titles[i] == titles[i - 1]))]
+    if not gaps or not _may_be_names([name for name in names if _NUMBER.fullmatch(name)]):
+        return False
+    for i, name in enumerate(names):
+        values = [row[i].strip() for row in below[1:] if i < len(row) and row[i].strip() not in MISSING]
+        if name not in MISSING and not _NUMBER.fullmatch(name) and values and all(map(_NUMBER.fullmatch, values)):
+            return True
+    # With nothing to tell by, one gap is taken for a column that lacks its name.
+    return sum(i > margin for i in gaps) > 1
 
 
 def _may_be_names(numbers: Sequence[str]) -> bool:

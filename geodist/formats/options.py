@@ -7,11 +7,14 @@ from pathlib import Path
 from typing import Any, Self
 
 from geodist.errors import GeodistError, explained, unknown
+from geodist.geometry.crs import Crs
+from geodist.kernels.jit import Box
 from geodist.storage.local_store import LocalStore
 from geodist.storage.store import Scratch
 
 RunAll = Callable[[Sequence[Callable[[], Any]]], list[Any]]
 TEXT_OPTIONS = ("delimiter", "decimal", "skip_rows", "as_text")
+ENCODING_HINT = "Name its encoding, as in encoding='cp1252'"
 
 
 @dataclass(frozen=True)
@@ -28,9 +31,9 @@ class ReadOptions:
     decimal: str | None = None
     skip_rows: int | None = None
     as_text: Sequence[str] | None = None
-    known_texts: Sequence[str] = field(
-        default=(), kw_only=True
-    )  # Not the user's: the text columns of a table that grows.
+    # These are not the user's: the text columns of a table that grows, and the box of the region in a given CRS.
+    known_texts: Sequence[str] = field(default=(), kw_only=True)
+    region_box: Callable[[Crs], Box] | None = field(default=None, kw_only=True)
 
     @classmethod
     def of(cls, **given: Any) -> Self:

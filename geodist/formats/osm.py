@@ -9,6 +9,7 @@ from geodist.errors import GeodistError, explained, unknown
 from geodist.formats import osm_pbf
 from geodist.formats.bundle import list_datasets, unpack
 from geodist.formats.options import Reading
+from geodist.formats.paths import datasets
 from geodist.formats.shapefile import open_shapefile, sidecar
 from geodist.formats.source import Source, concatenate
 
@@ -31,6 +32,13 @@ def find_layers(extract: Path, wanted: Sequence[str] | None) -> Layers:
     else:
         for file in list_datasets(extract, [".shp"]):
             layers[_layer_and_part(file)[0]].append(file)
+        # A folder may well hold the user's own files, such as the region.
+        others = [file for file in datasets(extract) if file.suffix.lower() != ".shp"] if extract.is_file() else []
+        if layers and others and wanted is None:
+            raise GeodistError(
+                f"{extract} holds shapefiles and also {others[0]}, which would be left out. "
+                f"Choose among the shapefiles with layers=, or load one table with layer=: {', '.join(sorted(layers))}."
+            )
     if not layers:
         raise GeodistError(f"{extract} holds no shapefile.")
     names = sorted(layers) if wanted is None else [_ONLY_AREAS.get(name, name) for name in wanted]

@@ -1,24 +1,30 @@
 """Picks the reader for a path or glob."""
 
 import os
+import re
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
 
 from geodist.errors import GeodistError, explained, unknown
-from geodist.formats import delimited, gdal_layers, spreadsheet
-from geodist.formats.bundle import gunzipped, list_datasets, unpack
+from geodist.formats import delimited, gdal_layers, geojson, spreadsheet
+from geodist.formats.bundle import gunzipped, head_of, list_datasets, unpack
 from geodist.formats.geoparquet import open_geoparquet
 from geodist.formats.options import TEXT_OPTIONS, Reading
+from geodist.formats.parquet_folders import files_under, is_bookkeeping, is_parquet, table_parts
 from geodist.formats.shapefile import open_shapefile
 from geodist.formats.source import Source, choose_layer
 from geodist.formats.writers.targets import PARQUET_SUFFIXES
 
-_OTHER_SUFFIXES = (*gdal_layers.SUFFIXES, *PARQUET_SUFFIXES, *spreadsheet.SUFFIXES, *delimited.SUFFIXES, ".dbf")
+GZIP_SUFFIXES = (".gz", ".gzip")
+_SPATIAL_SUFFIXES = (".shp", *gdal_layers.SUFFIXES, *geojson.SUFFIXES, *PARQUET_SUFFIXES)
+_TABLE_SUFFIXES = (*spreadsheet.SUFFIXES, ".csv", ".tsv", ".psv", ".dbf")
+_SUFFIXES = (*_SPATIAL_SUFFIXES, *_TABLE_SUFFIXES, ".txt")
+_SPATIAL_JSON = re.compile(rb'"(?:features|coordinates|arcs)"\s*:\s*\[|"Feature"')
 
 
 def find_sources(pattern: Path, layer: str | None) -> dict[Path, int]:
     """The files and folders of shapefiles that match, each with its size. A folder of Parquet counts as its files."""
-    with explained(f"Cannot read {pattern}", OSError):
+    with explained(f"Cannot read {pattern}", OSError, ValueError):
         matches = [(path, path.is_dir() and layer is None and _parquet_files(path)) for path in _matches(pattern)]
         return {path: _size(path) for match, parts in matches for path in parts or [match]}
 
@@ -27,25 +33,31 @@ def open_source(path: Path, origin: str, reading: Reading) -> Source:
     """`origin` names the file in messages."""
     suffix, options = path.suffix.lower(), reading.options
     with explained(f"Cannot read {origin}", OSError):
+        if is_parquet(path):
+            choose_layer(origin, [path.stem], options.layer)
+            options.refuse(origin, "encoding", *TEXT_OPTIONS)
+            return open_geoparquet(path, origin, reading)
         if suffix == ".zip" or (path.is_dir() and suffix != ".gdb"):
             name, layer = _choose_dataset(path, origin, options.layer)
             [unpacked] = unpack(path, [name], reading)
             return open_source(unpacked, f"{origin}/{name}", replace(reading, options=replace(options, layer=layer)))
-        if suffix == ".gz":
+        if suffix in GZIP_SUFFIXES:
             return open_source(gunzipped(path, origin, reading.disk), origin, reading)
         if suffix in spreadsheet.SUFFIXES:
             return spreadsheet.open_sheet(path, origin, reading)
-        if suffix in (*delimited.SUFFIXES, *PARQUET_SUFFIXES, ".shp", ".dbf"):
+        if suffix in (".pbf", ".osm"):
+            raise GeodistError(f"{origin} holds many layers of OpenStreetMap. Load it with load_osm.")
+        if path.is_file() and geojson.is_geojson(path):
+            options.refuse(origin, *TEXT_OPTIONS)
+            return geojson.open_geojson(path, origin, reading)
+        if suffix in (*delimited.SUFFIXES, ".shp", ".dbf"):
             choose_layer(origin, [path.stem], options.layer)
         if suffix in delimited.SUFFIXES:
             return delimited.open_delimited(path, origin, reading)
-        options.refuse(origin, *TEXT_OPTIONS)
+        options.refuse(origin, "delimiter", "decimal", "skip_rows")
         if suffix in (".shp", ".dbf"):
             return open_shapefile(path, origin, reading)
-        if suffix in PARQUET_SUFFIXES:
-            return open_geoparquet(path, origin, reading)
-        if suffix in (".pbf", ".osm"):
-            raise GeodistError(f"{origin} holds many layers of OpenStreetMap. Load it with load_osm.")
+        options.refuse(origin, "as_text")
         return gdal_layers.open_layer(path, origin, reading)
 
 
@@ -60,9 +72,17 @@ def _matches(pattern: Path) -> list[Path]:
         return [pattern]
     base = next(parent for parent in pattern.parents if parent.exists())
     found = base.glob(str(pattern.relative_to(base)))
-    # As in a shell, and without the lock files that Excel leaves beside a workbook.
-    shown = [path for path in found if pattern.name.startswith(".") or not path.name.startswith((".", "~$"))]
-    return _without_hive_keys(base, sorted(shown))
+    shown = [path for path in sorted(found) if not _is_hidden(path.relative_to(base), pattern)]
+    return table_parts(base, shown)
+
+
+def _is_hidden(match: Path, pattern: Path) -> bool:
+    """As in a shell, and also Excel's lock files and what Spark keeps beside the parts of a table."""
+    *folders, name = match.parts
+    if any(is_bookkeeping(folder) and folder not in pattern.parts for folder in folders):
+        return True
+    is_marker = name.startswith((".", "~$")) or (is_bookkeeping(name) and not match.suffix)
+    return is_marker and name[0] != pattern.name[0]
 
 
 def _size(path: Path) -> int:
@@ -71,32 +91,37 @@ def _size(path: Path) -> int:
 
 
 def _parquet_files(folder: Path) -> list[Path]:
-    files = [
-        path
-        for path in folder.rglob("*.*")
-        if not any(p.startswith((".", "_")) for p in path.relative_to(folder).parts)
+    files = [file for file in sorted(files_under(folder)) if file.suffix or not is_bookkeeping(file.name)]
+    parts = [file for file in files if is_parquet(file) or {*file.suffixes[-2:]} & {*PARQUET_SUFFIXES}]
+    if not parts:
+        return []
+    others = [
+        file
+        for file in sorted({*files} - {*parts})
+        if _is_spatial(folder, file) or file.suffix.lower() in _TABLE_SUFFIXES
     ]
-    parts = sorted(path for path in files if path.suffix.lower() in PARQUET_SUFFIXES and path.is_file())
-    if parts and any(path.suffix.lower() == ".shp" for path in files):
-        raise GeodistError(f"{folder} holds both Parquet files and shapefiles. Name a file or a glob.")
-    return _without_hive_keys(folder, parts)
-
-
-def _without_hive_keys(base: Path, files: list[Path]) -> list[Path]:
-    for folder in (part for file in files for part in file.relative_to(base).parts[:-1] if "=" in part):
+    for file in (*others, *(part for part in parts if is_bookkeeping(part.name))):
         raise GeodistError(
-            f"{base} keeps a column in the names of folders such as {folder!r}, which would be lost. "
-            "Pass pyarrow.dataset.dataset(path, partitioning='hive').scanner().to_reader() instead."
+            f"{folder} holds Parquet files, and also {file.name}, which may or may not belong with them. "
+            "Name a file or a glob."
         )
-    return files
+    if not (live := table_parts(folder, parts)):
+        raise GeodistError(f"The table in {folder} has no parts: all its files are left from earlier versions.")
+    return live
+
+
+def _is_spatial(bundle: Path, name: PurePath) -> bool:
+    """A JSON file may be a note on the others."""
+    if name.suffix.lower() in (".json", ".jsonl", ".ndjson"):
+        return _SPATIAL_JSON.search(head_of(bundle, name)) is not None
+    return name.suffix.lower() in _SPATIAL_SUFFIXES
 
 
 def datasets(bundle: Path) -> list[PurePosixPath]:
     """Notes and tables that come with spatial files are not what the user is after."""
-    for suffixes in ([".shp"], [*gdal_layers.SUFFIXES, *PARQUET_SUFFIXES], set(_OTHER_SUFFIXES) - {".txt"}, [".txt"]):
-        if files := list_datasets(bundle, suffixes):
-            return files
-    return []
+    files = list_datasets(bundle, _SUFFIXES)
+    spatial = [file for file in files if _is_spatial(bundle, file)]
+    return spatial or [file for file in files if file.suffix.lower() in _TABLE_SUFFIXES] or files
 
 
 def _choose_dataset(bundle: Path, origin: str, layer: str | None) -> tuple[PurePosixPath, str | None]:
@@ -104,7 +129,7 @@ def _choose_dataset(bundle: Path, origin: str, layer: str | None) -> tuple[PureP
     files = datasets(bundle)
     if not files:
         raise GeodistError(f"{origin} holds no file in a format that geodist reads.")
-    for candidates in (files, list_datasets(bundle, _OTHER_SUFFIXES)):
+    for candidates in (files, list_datasets(bundle, _SUFFIXES)):
         chosen = [file for file in candidates if layer in (None, file.stem, str(file), str(file.with_suffix("")))]
         if len(chosen) > 1:
             stems = [str(file.with_suffix("")) for file in chosen]

@@ -18,15 +18,18 @@ from geodist.errors import GeodistError, explained
 from geodist.formats.bundle import gunzipped, unpack
 from geodist.formats.downloads import download, is_url, shown
 from geodist.formats.gdal import gdal_path
+from geodist.formats.geojson import is_geojson
 from geodist.formats.options import Reading
-from geodist.formats.paths import absolute, datasets, find_sources
+from geodist.formats.parquet_folders import is_parquet
+from geodist.formats.paths import GZIP_SUFFIXES, absolute, datasets, find_sources, open_source
 from geodist.formats.shapefile import indexed
-from geodist.formats.writers.targets import PARQUET_SUFFIXES
-from geodist.geometry.crs import Crs, parse_crs, require_same_crs, same_crs
+from geodist.formats.source import conform
+from geodist.geometry.buffers import single
+from geodist.geometry.crs import Crs, parse_crs, require_same_crs, same_crs, to_pyproj
 from geodist.geometry.cut import repaired
 from geodist.geometry.extents import parse_box
 from geodist.geometry.reprojection import reproject_region
-from geodist.geometry.wkb import from_objects, standardized
+from geodist.geometry.wkb import from_objects, standardized, to_objects
 
 T = TypeVar("T")
 
@@ -84,17 +87,27 @@ def _read(name: str | os.PathLike[str]) -> geopandas.GeoDataFrame:
 
 
 def _shapes_in(path: Path, reading: Reading) -> geopandas.GeoDataFrame:
-    """Unlike a load, it decodes no attributes, and takes curves for the lines that GDAL makes of them."""
+    """Unlike a load, it decodes no attributes where it can do without."""
     suffix, origin = path.suffix.lower(), f"The region file {path.name}"
+    if is_parquet(path):
+        return _loaded_shapes(path, origin, reading)
     if suffix == ".zip" or (path.is_dir() and suffix != ".gdb"):
         return _shapes_in(unpack(path, [_only(origin, datasets(path))], reading)[0], reading)
-    if suffix == ".gz":
+    if suffix in GZIP_SUFFIXES:
         return _shapes_in(gunzipped(path, path.name, reading.disk), reading)
-    if suffix in PARQUET_SUFFIXES:
-        return geopandas.read_parquet(path)
+    if path.is_file() and is_geojson(path):
+        return _loaded_shapes(path, origin, reading)
     with gdal_path(indexed(path, path.name, reading.disk) if suffix == ".shp" else path) as readable:
         layer = _only(origin, [name for name, kind in pyogrio.list_layers(readable) if kind is not None])
         return geopandas.read_file(readable, layer=layer, columns=[], on_invalid="fix")
+
+
+def _loaded_shapes(path: Path, origin: str, reading: Reading) -> geopandas.GeoDataFrame:
+    source = open_source(path, origin, reading)
+    column = source.schema[source.schema.require_geometry(origin)]
+    parts = [conform(table, column) for chunk in source.chunks for table in chunk.read([column.name])]
+    shapes, _ = standardized(single(pa.chunked_array(parts, column.type)), lambda row: f"row {row} of {path.name}")
+    return geopandas.GeoDataFrame(geometry=to_objects(shapes), crs=to_pyproj(column.crs))
 
 
 def _only(origin: str, layers: Sequence[T]) -> T:

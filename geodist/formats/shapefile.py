@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from math import ceil
 from pathlib import Path
@@ -16,13 +17,15 @@ import pyarrow.compute as pc
 
 from geodist.errors import GeodistError, explained
 from geodist.formats.bundle import new_folder
+from geodist.formats.cells import TEXT
+from geodist.formats.dbf_cells import DbfCells
 from geodist.formats.dbf_text import DbfText
 from geodist.formats.gdal import GEOMETRY, open_stream
-from geodist.formats.options import Reading
+from geodist.formats.options import ENCODING_HINT, Reading
 from geodist.formats.shapefile_records import HEADER_BYTES, copy_attributes, copy_shapes, records_near, write_index
-from geodist.formats.source import CHUNK_BYTES, Narrowed, Place, Source, attribute, geometry, unique_names
-from geodist.geometry.crs import parse_crs
-from geodist.geometry.schema import Schema
+from geodist.formats.source import CHUNK_BYTES, Narrowed, Place, Source, attribute, converted, geometry, unique_names
+from geodist.geometry.crs import Crs, parse_crs
+from geodist.geometry.schema import Column, Schema
 from geodist.geometry.wkb import WKB, survey
 from geodist.kernels.jit import Box, Longs
 
@@ -41,6 +44,7 @@ class Shapefile:
     text: DbfText
     gdal_names: dict[str, str]  # For each attribute column, in order.
     has_measures: bool
+    as_text: Sequence[str] = ()
 
     @property
     def has_shapes(self) -> bool:
@@ -54,13 +58,22 @@ class Shapefile:
 
     @contextmanager
     def decoding(self) -> Iterator[None]:
-        try:
+        with explained(f"{self.origin} {self._bad_text}", UnicodeError):
             yield
-        except (UnicodeError, pa.ArrowInvalid) as error:
-            raise GeodistError(
-                f"{self.origin} has text that is not valid {self.text.codec}. "
-                "Name its encoding, as in encoding='cp1252'."
-            ) from error
+
+    def values(self, name: str, field: pa.Field, values: pa.Array, records: Longs) -> pa.Array:
+        """What the records hold, given what GDAL makes of it."""
+        if not len(records) or pa.types.is_boolean(field.type):
+            return values
+        if pa.types.is_string(field.type):
+            decode = partial(self.text.values, width=int((field.metadata or {}).get(b"GDAL:OGR:width", 0)))
+            return converted(decode, values, self.origin, int(records[0]), self._bad_text)
+        cells = DbfCells.of(sidecar(self.path, ".dbf") or self.path, list(self.gdal_names).index(name), records)
+        return cells.texts() if name in self.as_text else cells.checked(values, name, self.origin)
+
+    @property
+    def _bad_text(self) -> str:
+        return f"has text that is not valid {self.text.codec}. {ENCODING_HINT}"
 
 
 @dataclass(frozen=True)
@@ -92,11 +105,8 @@ class ShapefileChunk:
             if shapes.null_count:
                 _check_null_shapes(file, records[: len(batch)][shapes.is_null().to_numpy(zero_copy_only=False)])
             columns[GEOMETRY] = pc.replace_substring(shapes, _NO_MEASURE, _NAN) if file.has_measures else shapes
-        with file.decoding():
-            for name, field, values in zip(wanted, list(batch.schema)[1:], batch.columns[1:], strict=False):
-                width = int((field.metadata or {}).get(b"GDAL:OGR:width", 0))
-                is_text = pa.types.is_string(field.type)
-                columns[name] = file.text.values(values, width) if is_text else values
+        for name, field, values in zip(wanted, list(batch.schema)[1:], batch.columns[1:], strict=False):
+            columns[name] = file.values(name, field, values, records[: len(batch)])
         yield pa.table(columns)
 
     def near(self, box: Box, scratch: Path) -> Narrowed:
@@ -114,10 +124,8 @@ class ShapefileChunk:
             if not count:
                 return Narrowed((), len(rows) - deleted)
             copy_shapes(file.path, starts[kept], stops[kept], path)
-        origin = f"{file.origin}, counting from row {rows.start} those near the region"
-        chunk = ShapefileChunk(
-            replace(file, path=path, origin=origin), Place(origin, 0, count, place.bytes * count // place.rows)
-        )
+        place = replace(place.counting_near(), rows=count, bytes=place.bytes * count // place.rows)
+        chunk = ShapefileChunk(replace(file, path=path, origin=place.origin), place)
         return Narrowed((chunk,), len(rows) - count - deleted)
 
 
@@ -126,33 +134,44 @@ def open_shapefile(path: Path, origin: str, reading: Reading) -> Source:
     with explained(f"Cannot read {origin}", OSError):
         path, threads = indexed(sidecar(path, ".shp") or path, origin, reading.disk), reading.threads
         rows, size = _check_sizes(path, origin)
-        text = DbfText.of(reading.options.encoding, sidecar(path, ".cpg"), origin)
+        text = DbfText.of(reading.options.encoding, sidecar(path, ".cpg"), sidecar(path, ".dbf"), origin)
     file = Shapefile(path, origin, text, {}, has_measures=False)
     # By default GDAL keeps M values only if the first shape has them. Looking at all shapes is done once, here.
-    with file.open("ALL_SHAPES", batch_size=1024) as (metadata, reader):
-        fields = list(reader.schema)[1 : -1 if file.has_shapes else None]
-        columns_of_shapes = (batch.columns[-1] for batch in (reader if file.has_shapes else ()))
-        shapes = next((column for column in columns_of_shapes if column.null_count < len(column)), None)
+    try:
+        with file.open("ALL_SHAPES", batch_size=1024) as (metadata, reader):
+            fields = list(reader.schema)[1 : -1 if file.has_shapes else None]
+            columns_of_shapes = (batch.columns[-1] for batch in (reader if file.has_shapes else ()))
+            shapes = next((column for column in columns_of_shapes if column.null_count < len(column)), None)
+    except GeodistError:
+        _projection(path, origin)  # GDAL's message would not name this cause.
+        raise
     has_measures = shapes is not None and bool((survey(shapes.cast(WKB)).type_codes > 2000).any())
     with file.decoding():
         names = unique_names([text.name(field.name) for field in fields], [GEOMETRY] * file.has_shapes)
     gdal_names = {name: field.name for name, field in zip(names, fields, strict=True)}
     columns = [attribute(field.with_name(name)) for name, field in zip(gdal_names, fields, strict=True)]
-    if (
-        file.has_shapes
-        and metadata["crs"] is None
-        and (projection := sidecar(path, ".prj"))
-        and projection.stat().st_size
-    ):
-        raise GeodistError(f"The .prj file of {origin} is corrupt. Remove it and give crs= instead.")
-    columns += [geometry(GEOMETRY, parse_crs(metadata["crs"]))] * file.has_shapes
+    if file.has_shapes:
+        columns.append(geometry(GEOMETRY, parse_crs(metadata["crs"]) or _projection(path, origin)))
     schema = Schema(tuple(columns), GEOMETRY if file.has_shapes else None)
+    as_text = [schema[name].name for name in reading.options.as_text or () if name != schema.geometry]
+    schema = replace(schema, columns=tuple(Column(c.name, TEXT) if c.name in as_text else c for c in columns))
 
-    file = Shapefile(path, origin, file.text, gdal_names, has_measures)
+    file = Shapefile(path, origin, file.text, gdal_names, has_measures, as_text)
     chunks = ceil(size / min(CHUNK_BYTES, reading.batch_bytes))
     step = ceil(rows / max(1, chunks, min(threads, rows // _SMALLEST_CHUNK_ROWS))) or 1
     places = (Place(origin, first, min(step, rows - first), size * step // rows) for first in range(0, rows, step))
     return Source(origin, schema, tuple(ShapefileChunk(file, place) for place in places))
+
+
+def _projection(path: Path, origin: str) -> Crs:
+    """For a .prj file that GDAL cannot read, such as one with just a code."""
+    file = sidecar(path, ".prj")
+    if file is None or not (text := file.read_text("utf-8-sig", "replace").strip()):
+        return None
+    try:
+        return parse_crs(text)
+    except GeodistError:
+        raise GeodistError(f"The .prj file of {origin} holds no known CRS. Remove it and give crs= instead.") from None
 
 
 def sidecar(path: Path, suffix: str) -> Path | None:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from geodist.errors import GeodistError
 from geodist.geometry.predicates import Mask
+from geodist.geometry.wkb import is_no_data
 from geodist.kernels.jit import Box, Longs
 
 HEADER_BYTES = 100
@@ -46,6 +47,7 @@ def records_near(shapes: Path, index: Path, rows: range, box: Box) -> tuple[Mask
     xmax, ymax = np.where(is_point[:, None], corners[:, :2], corners[:, 2:]).T
     is_plausible = (kinds != 0) & (starts + 44 <= len(content)) & (lengths >= np.where(is_point, 20, 44))
     is_plausible &= (xmin <= xmax) & (ymin <= ymax) & (is_point | (xmin < xmax) | (ymin < ymax))
+    is_plausible &= ~is_no_data(xmin)
     is_far = (xmax < box[0]) | (ymax < box[1]) | (xmin > box[2]) | (ymin > box[3])
     return ~(is_plausible & is_far), starts, stops
 

@@ -1,10 +1,11 @@
 """Data from outside, cut into chunks that tasks read side by side."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,7 @@ from geodist.geometry.schema import Column, Schema
 from geodist.geometry.wkb import WKB
 from geodist.kernels.jit import Box
 
+T = TypeVar("T")
 CHUNK_BYTES = 64 << 20
 
 
@@ -28,6 +30,12 @@ class Place:
     first_row: int
     rows: int
     bytes: int
+
+    def counting_near(self) -> "Place":
+        """For a chunk that leaves out rows, so that its own numbers are not the file's."""
+        return replace(
+            self, origin=f"{self.origin}, counting from row {self.first_row} those near the region", first_row=0
+        )
 
 
 class Chunk(Protocol):
@@ -126,16 +134,69 @@ def concatenate(sources: Sequence[Source]) -> Source:
             raise GeodistError(f"{first.origin} and {other.origin} have different geometry columns.")
         require_same_crs(first.schema.crs, other.schema.crs, first.origin, other.origin)
     origin = first.origin if len(sources) == 1 else f"{first.origin} and {len(sources) - 1} more"
-    with explained(f"The columns of {origin} do not agree", pa.ArrowException):
-        fields = pa.unify_schemas([source.schema.arrow for source in sources], promote_options="permissive")
+    try:
+        fields = _unified([source.schema.arrow for source in sources])
+    except pa.ArrowException:
+        names = dict.fromkeys(name for source in sources for name in source.schema.names)
+        fields = pa.schema(_common_field(name, sources) for name in names)
     geometries = {c.name: c for source in reversed(sources) for c in source.schema.columns if c.is_geometry}
     columns = tuple(geometries.get(field.name) or attribute(field) for field in fields)
     return Source(origin, Schema(columns, first.schema.geometry), tuple(c for s in sources for c in s.chunks))
 
 
+def _unified(schemas: Sequence[pa.Schema]) -> pa.Schema:
+    return pa.unify_schemas(schemas, promote_options="permissive")
+
+
+def _common_field(name: str, sources: Sequence[Source]) -> pa.Field:
+    """A column without values has no type to disagree with, and dates that were text may be text again."""
+    holders = [source for source in sources if name in source.schema.names]
+    with suppress(pa.ArrowException):
+        return _unified([source.schema.select([name]).arrow for source in holders]).field(0)
+    filled = [(source, values) for source in holders if len(values := first_values(source, name))]
+    stated = [source.schema.arrow.field(name) for source, _ in filled] or [holders[0].schema.arrow.field(name)]
+    held = [pa.field(name, attribute(pa.field(name, values.type)).type) for _, values in filled]
+    for fields in (stated, held):
+        with suppress(pa.ArrowException):
+            return _unified([pa.schema([field]) for field in fields]).field(0)
+    found = {str(source.schema[name].type): source.origin for source, _ in reversed(filled)}
+    kinds = " and ".join(f"{kind} in {origin}" for kind, origin in reversed(found.items()))
+    raise GeodistError(f"The files do not agree on the column {name!r}: it holds {kinds}.")
+
+
+def first_values(source: Source, name: str, clean: Callable[[pa.Array], pa.Array] | None = None) -> pa.Array:
+    """Those of the first batch that has any, without nulls."""
+    for table in (table for chunk in source.chunks for table in chunk.read([name]) if name in table.column_names):
+        values = single(table[name]) if clean is None else clean(conform(table, source.schema[name]))
+        if values.null_count < len(values):
+            return values.drop_null()
+    return pa.nulls(0, source.schema[name].type)
+
+
+def converted(convert: Callable[[pa.Array], T], values: pa.Array, origin: str, first_row: int, problem: str) -> T:
+    """If the conversion fails with a ValueError, as Arrow's do, the error names the first row that it fails for."""
+
+    try:
+        return convert(values)
+    except ValueError as error:
+        cause = error
+    start, stop = 0, len(values)
+    while stop - start > 1:
+        try:
+            convert(values[start : (middle := (start + stop) // 2)])
+            start = middle
+        except ValueError:
+            stop = middle
+    try:
+        convert(values[start:stop])
+    except ValueError as error:
+        cause = error
+    raise GeodistError(f"Row {first_row + start} of {origin} {problem}: {cause}") from cause
+
+
 def conform(table: pa.Table, column: Column) -> pa.Array:
     """A column of a chunk as one array of the source's type."""
-    if column.name not in table.column_names:
+    if column.name not in table.column_names or table[column.name].null_count == table.num_rows:
         return pa.nulls(table.num_rows, column.type)
     values = table[column.name]
     if values.type == column.type:
