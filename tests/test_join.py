@@ -207,8 +207,8 @@ def test_decimal_keys(db):
     values = ["-12345678901234567.02", "-12345678901234567.01", "12345678901234567.01", "12345678901234567.02"]
     long = table("long", *values[::-1], kind=pa.decimal128(20, 2))
     assert [str(k) for (k,) in rows_of(long.distinct().sort("k"))] == values
-    with pytest.raises(gd.GeodistError, match="more than 15 digits"):
-        long.join(long, "k").count()
+    assert long.join(long, "k").count() == 4
+    assert [str(k) for (k,) in rows_of(long.lookup([Decimal(values[0])]))] == values[:1]
 
 
 def test_refusals(db):

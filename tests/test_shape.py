@@ -98,8 +98,7 @@ def test_aggregates_of_nothing_and_of_too_much(db, table):
         assert nothing.group_by("t").agg(n="count(*)").count() == 0
     big = db.create_table("big", pa.table({"v": [2**62, 2**62, -(2**62), 1]}), partition=gd.RoundRobin(1))
     assert big.agg(s="sum(v)").to_arrow().equals(pa.table({"s": [2**62 + 1]}))
-    with pytest.raises(gd.GeodistError, match="does not fit in int64"):
-        big.filter("v > 0").agg(s="sum(v)").to_arrow()
+    assert rows_of(big.filter("v > 0").agg(s="sum(v)")) == [(2**63 + 1,)]
     with pytest.raises(gd.GeodistError, match="Overflow"):
         big.assign(w="v + v").to_arrow()
 
@@ -178,7 +177,7 @@ def test_union_all(db, table):
     [
         ((col("v") + 1) * 2 - col("k") % 3, "(v + 1) * 2 - k % 3"),
         (10 - (col("v") - 1) / -(col("id").fill_null(1).abs().cast("DOUBLE") ** 0), "10 - (v - 1) / -1"),
-        (np.int64(2) * col("f") // 1, "2 * f // 1"),
+        (np.int64(2) * col("f") // 1, "trunc(2 * f)"),
         (~((col("v") > 0) | col("t").is_null()) & col("k").isin([0, 1]), "NOT (v > 0 OR t IS NULL) AND k IN (0, 1)"),
         (col("t").contains("'; --") | col("t").startswith("a") | col("t").like("%1"), "t LIKE 'a%' OR t LIKE '%1'"),
         (col("f").between(-1, 0.5) != col("v").is_not_null(), "(f BETWEEN -1 AND 0.5) <> (v IS NOT NULL)"),
@@ -246,7 +245,7 @@ def test_spatial_functions_equal_shapely(db):
     assert found["inside"].tolist() == shapely.within(shapes, window).tolist()
     assert (
         found["part"].to_wkt().tolist()
-        == shapely.to_wkt(shapely.intersection(shapely.make_valid(shapes), window)).tolist()
+        == shapely.to_wkt(shapely.intersection(shapely.make_valid(shapes), shapely.box(2, 2, 9, 9, ccw=False))).tolist()
     )
     assert (found["part"].crs, found["again"].crs) == ("EPSG:25832", None)
     extent = table.agg(x="min(ST_XMin(geometry))", corner="ST_AsText(ST_Point(max(id), 0))")

@@ -214,7 +214,7 @@ REFUSED = {
     "FROM a WHERE t": "not true or false",
     "FROM a ORDER BY 6": "position in ORDER BY",
     "FROM a LIMIT -1": "LIMIT must be a whole number",
-    "FROM a JOIN b ON a.t = b.k": "incompatible types",
+    "FROM a JOIN b ON [a.t] = b.k": "incompatible types",
     "FROM a JOIN b USING (nope)": "Unknown column 'nope'",
     "SELECT k FROM a UNION FROM b": "as many columns",
     "SELECT (FROM a)": "gives 5 columns",

@@ -99,7 +99,7 @@ def test_refusals(db):
         "INSERT INTO t VALUES (1)": "1 values for 2 columns",
         "INSERT INTO t (a, A) VALUES (1, 2)": "more than one value",
         "INSERT INTO t (a) VALUES (1.5)": "does not fit",
-        "INSERT INTO t (a) VALUES ('x')": "'a' is int32",
+        "INSERT INTO t (a) VALUES ('x')": "'a', which is int32",
         "INSERT INTO t FROM bare": "CRS mismatch",
         "INSERT INTO t (a) VALUES (1) ON CONFLICT DO NOTHING": "CONFLICT.* not supported",
         "INSERT OR REPLACE INTO t (a) VALUES (1)": "not supported",

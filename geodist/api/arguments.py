@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from sqlglot import exp
 
 from geodist.api.expr import Expr, lit
+from geodist.api.named_aggregates import named_aggregate
 from geodist.errors import GeodistError
 from geodist.operators.binding import bind
 from geodist.operators.conditions import bind_condition
@@ -33,6 +34,9 @@ def expressions(plan: nodes.Node, given: Mapping[str, object]) -> dict[str, Expr
 
 
 def computed(plan: nodes.Node, kept: Mapping[str, Expression], given: Mapping[str, object]) -> nodes.Node:
+    for value in given.values():
+        if isinstance(value, list | tuple | range):
+            raise _no_index(value)
     part = "#part"
     while part in plan.schema.names:
         part += "#"
@@ -41,7 +45,16 @@ def computed(plan: nodes.Node, kept: Mapping[str, Expression], given: Mapping[st
 
 
 def aggregated(plan: nodes.Node, keys: Sequence[str], given: Mapping[str, object]) -> nodes.Node:
-    return grouped(plan, keys, {name: _tree(value) for name, value in given.items()})
+    return grouped(
+        plan, keys, {name: _tree(named_aggregate(name, value, plan.schema)) for name, value in given.items()}
+    )
+
+
+def _no_index(values: object) -> GeodistError:
+    return GeodistError(
+        f"A table has no index, so a {type(values).__name__} cannot give each row its own value. "
+        "Store the values with a key and join them, or use gd.lit to put the whole list in every row."
+    )
 
 
 def _tree(value: object, params: Params = None) -> exp.Expr:
@@ -49,9 +62,6 @@ def _tree(value: object, params: Params = None) -> exp.Expr:
     if isinstance(value, str):
         return parse(value, params)
     if getattr(value, "ndim", 0):
-        raise GeodistError(
-            f"A table has no index, so a {type(value).__name__} cannot give each row its own value. "
-            "Store the values with a key and join them, or use gd.lit to put the whole list in every row."
-        )
+        raise _no_index(value)
     constant = lit(value)
     return parse(constant.sql, constant.params)

@@ -4,10 +4,16 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from math import isnan
+from numbers import Integral
 from typing import Any, NoReturn
 
+import shapely
+
 from geodist.errors import GeodistError
-from geodist.operators.syntax import plain_value
+from geodist.values.python import plain_value
+
+_BITWISE = {"AND": "&", "OR": "|"}
+_MOST_SPELLED = 100  # A longer list is bound as one value.
 
 
 def _operator(symbol: str, reflected: bool = False) -> Callable[["Expr", object], "Expr"]:
@@ -15,6 +21,10 @@ def _operator(symbol: str, reflected: bool = False) -> Callable[["Expr", object]
         left, right = (lit(other), self) if reflected else (self, lit(other))
         if symbol in ("=", "<>") and other is None:
             raise GeodistError("Nothing equals null. Use is_null() or is_not_null().")
+        if symbol in _BITWISE and isinstance(other, Integral) and not isinstance(other, bool):
+            return left._within("{} " + _BITWISE[symbol] + " {}", right)
+        if symbol == "//":  # DuckDB's keeps the fraction unless both are integers.
+            return func("trunc", left._within("{} // {}", right))
         # A run of one operator needs no brackets, and so does not nest however long it is.
         text = left.sql if left.operator == symbol and symbol in ("AND", "OR", "+", "*") else left.bracketed
         return Expr(f"{text} {symbol} {right.bracketed}", left.params + right.params, symbol)
@@ -71,13 +81,21 @@ class Expr:
         return self._within("{} IS NOT NULL")
 
     def isin(self, values: Iterable[Any]) -> "Expr":
-        if isinstance(values, str | bytes) or not isinstance(values, Iterable):
-            raise GeodistError(f"isin takes a list of values, not {values!r}.")
+        if isinstance(values, str | bytes) or not isinstance(values, Iterable) or hasattr(values, "columns"):
+            raise GeodistError(
+                f"isin takes a list of values, not a {type(values).__name__}. For a table, use a semi join."
+            )
         # One null in SQL's list would make `~` of it true for no row.
-        listed = [value for value in values if plain_value(value) is not None]
+        listed = [
+            value
+            for value in plain_value(values if hasattr(values, "__array__") else list(values))
+            if value is not None
+        ]
         holds_objects = getattr(getattr(values, "dtype", None), "kind", None) == "O"
         if holds_objects or any(isinstance(value, str) for value in listed):  # Here NaN is pandas' missing value.
             listed = [value for value in listed if not (isinstance(value, float) and isnan(value))]
+        if len(listed) > _MOST_SPELLED and not any(isinstance(value, Expr | shapely.Geometry) for value in listed):
+            return self._within("{} IN {}", listed)
         return self._within("{} IN (" + ", ".join(["{}"] * len(listed)) + ")", *listed) if listed else Expr("false")
 
     def between(self, low: Any, high: Any) -> "Expr":

@@ -8,6 +8,7 @@ from sqlglot import exp
 
 from geodist.api.arguments import expressions, filtered
 from geodist.api.expr import col, func
+from geodist.api.named_aggregates import AGGREGATES
 from geodist.errors import GeodistError, unknown
 from geodist.geometry.crs import Crs
 from geodist.operators.clipping import Clipped
@@ -17,20 +18,7 @@ from geodist.plan import nodes
 from geodist.plan.from_trees import grouped
 
 _ORDER = "#order"
-_AGGREGATES = {
-    "first": "arg_min({}, {order})",
-    "last": "arg_max({}, {order})",
-    "sum": "coalesce(sum({}), 0)",
-    "prod": "coalesce(product({}), 1)",
-    "mean": "avg({})",
-    "std": "stddev_samp({})",
-    "var": "var_samp({})",
-    "nunique": "count(DISTINCT {})",
-    "size": "count(*)",
-    "any": "coalesce(bool_or({}::BOOLEAN), false)",
-    "all": "coalesce(bool_and({}::BOOLEAN), true)",
-    **{name: name + "({})" for name in ("min", "max", "median", "count")},
-}
+_AGGREGATES = AGGREGATES | {"first": "arg_min({0}, {order})", "last": "arg_max({0}, {order})"}
 
 Aggfunc = str | Sequence[str] | Mapping[str, str | Sequence[str]]
 

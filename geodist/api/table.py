@@ -2,10 +2,11 @@
 
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import pyarrow as pa
 import pyproj
+import shapely
 
 from geodist.api.checks import MOST_ROWS, sort_order
 from geodist.api.explaining import measured_steps, planned_steps
@@ -22,8 +23,10 @@ from geodist.operators.aggregates import Grouping
 from geodist.operators.expressions import Expression, Reference
 from geodist.partitioning.base import Partitioning, check_partitioning, whole_number
 from geodist.partitioning.keyed import Names, column_names
+from geodist.partitioning.keys import kind_of
 from geodist.plan import nodes
 from geodist.plan.join_nodes import united
+from geodist.values.types import public_schema, type_name
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,12 +49,12 @@ class Table(Joins, Space, Changes, Results, Pictures):
 
     def _kinds(self) -> list[tuple[str, str]]:
         columns = self._plan.schema.columns
-        return [(c.name, f"geometry ({crs_name(c.crs)})" if c.is_geometry else str(c.type)) for c in columns]
+        return [(c.name, f"geometry ({crs_name(c.crs)})" if c.is_geometry else type_name(c.type)) for c in columns]
 
     @property
     def schema(self) -> pa.Schema:
         """The Arrow schema. Geometry columns are marked `geoarrow.wkb`."""
-        return self._newest.schema.geoarrow
+        return public_schema(self._newest.schema).geoarrow
 
     @property
     def columns(self) -> list[str]:
@@ -116,7 +119,12 @@ class Table(Joins, Space, Changes, Results, Pictures):
 
     def sort(self, by: Names, descending: bool | Sequence[bool] = False) -> "Table":
         """Nulls come last. The order lasts through column changes, filters and limits; ties come in any order."""
-        return self._then(nodes.Sort(self._newest, sort_order(by, descending)))
+        plan, order = self._newest, sort_order(by, descending)
+        if all(kind_of(plan.schema[key].type) for key in order.keys):
+            return self._then(nodes.Sort(plan, order))
+        from geodist.plan.from_trees import sorted_by
+
+        return self._then(sorted_by(plan, order))
 
     def limit(self, n: int) -> "Table":
         """The first `n` rows of a sorted table, or any `n` of another."""
@@ -135,17 +143,29 @@ class Table(Joins, Space, Changes, Results, Pictures):
         seed = secrets.randbits(63) if seed is None else whole_number("The seed", seed, MOST_ROWS, least=0)
         return self._then(nodes.Sample(self._newest, size, seed))
 
-    def union_all(self, *others: "Table") -> "Table":
-        """The rows of all. Columns are matched by name, and numbers widen to a type that holds both."""
-        return self._then(united([self._newest, *(self._plan_of(other, "union_all") for other in others)]))
+    @overload
+    def union_all(self) -> "shapely.Geometry": ...
+
+    @overload
+    def union_all(self, other: "Table", /, *others: "Table") -> "Table": ...
+
+    def union_all(self, *others: "Table") -> "Table | shapely.Geometry":
+        """The rows of all, with columns matched by name. With no other table, the union of all geometries."""
+        plan = self._newest
+        if others or plan.schema.geometry is None:
+            return self._then(united([plan, *(self._plan_of(other, "union_all") for other in others)]))
+        from geodist.api.reshaping import union_of_rows
+
+        whole = self._then(union_of_rows(plan, "union_all")).to_arrow()[0][0].as_py()
+        return shapely.GeometryCollection() if whole is None else shapely.from_wkb(whole)
 
     def group_by(self, *keys: str | list[str]) -> "GroupBy":
         """Null keys form a group of their own."""
         return GroupBy(self, self._newest.schema.select(column_names("The keys of group_by", _flat(keys))).names)
 
-    def agg(self, /, **expressions: Any) -> "Table":
+    def agg(self, functions: Mapping[str, Any] | None = None, /, **expressions: Any) -> "Table":
         """One row of aggregates over the whole table."""
-        return GroupBy(self, ()).agg(**expressions)
+        return GroupBy(self, ()).agg(functions, **expressions)
 
     def repartition(self, partitioning: Partitioning) -> "Table":
         """The same rows in other slots. They move in each query; `db.create_table` keeps them there."""
@@ -168,11 +188,17 @@ class GroupBy:
         self._table = table
         self._keys = keys
 
-    def agg(self, /, **expressions: Any) -> Table:
-        """A row for each group, with its keys and these expressions of aggregates, as in `agg(rows="count(*)")`."""
+    def agg(self, functions: Mapping[str, Any] | None = None, /, **expressions: Any) -> Table:
+        """A row for each group, with its keys and aggregates, as in `agg(rows="count(*)", top=("height", "max"))`."""
         from geodist.api.arguments import aggregated
 
-        return self._table._then(aggregated(self._table._newest, self._keys, expressions))
+        if not isinstance(functions, Mapping | None):
+            raise GeodistError(f"agg takes names for its results, as in agg(rows='count(*)'), and not {functions!r}.")
+        named: dict[str, object] = {}
+        for column, given in (functions or {}).items():
+            is_list = isinstance(given, list | tuple)
+            named |= {f"{column}_{each}": (column, each) for each in given} if is_list else {column: (column, given)}
+        return self._table._then(aggregated(self._table._newest, self._keys, named | expressions))
 
 
 def _flat(columns: Iterable[str | list[str]]) -> list[str]:

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from geodist.api.expr import Expr
 from geodist.api.table_base import TableBase
+from geodist.api.typing_columns import change_table
 from geodist.cluster import compacting
 from geodist.cluster.changing import append_rows, edit_rows
 from geodist.errors import GeodistError
@@ -41,7 +42,7 @@ class Changes(TableBase):
                 scan = session.scan(name)
                 return append_rows(job, transaction, scan, shaped_as(read_current([given], job.cleanup)[0], scan))
 
-            return session.folder.atomically(attempt)
+            return change_table(session, attempt)
 
     def update(self, /, where: str | Expr | None = None, params: "Params" = None, **expressions: Any) -> int:
         """Set columns, as in `assign`, on the rows for which a condition is true or on all. Returns how many."""
@@ -75,7 +76,7 @@ class Changes(TableBase):
                 edits = nodes.Project(matches, {rows.number: Reference(rows.schema[rows.number]), **values})
                 return edit_rows(job, transaction, scan, edits)
 
-            return session.folder.atomically(attempt)
+            return change_table(session, attempt)
 
     def _name(self, purpose: str) -> str:
         if not isinstance(self._plan, nodes.Scan):

@@ -12,6 +12,7 @@ from geodist.operators.spatial_join import Reach
 from geodist.partitioning.keyed import KeyPartitioning, Names, column_names
 from geodist.plan import nodes
 from geodist.plan.join_nodes import KeyJoin
+from geodist.plan.matching import looked_up, matched
 from geodist.plan.spatial_nodes import NearestJoin, Overlay, PredicateJoin
 
 
@@ -33,7 +34,7 @@ class Joins(TableBase):
         if (left_on is None, right_on is None) != (on is not None,) * 2:
             raise GeodistError("join takes either on=, or both left_on= and right_on=.")
         keys = (column_names("A join's key", side if on is None else on) for side in (left_on, right_on))
-        return self._then(KeyJoin(self._newest, self._plan_of(other, "join"), how, strategy, *keys))
+        return self._then(matched(KeyJoin(self._newest, self._plan_of(other, "join"), how, strategy, *keys)))
 
     def lookup(self, keys: Any, *, on: Names | None = None) -> Self:
         """The rows whose partition key, or `on`, is among the keys: values, tuples, or a frame with those columns.
@@ -50,7 +51,7 @@ class Joins(TableBase):
         columns = parse_keys(keys, names)
         if on is not None and len(columns) < len(names) and len(columns[names[0]]):
             raise GeodistError(f"on= names {len(names)} columns, and each key has {len(columns)} values.")
-        return self._then(nodes.Lookup(plan, tuple(columns), tuple(columns.values())))
+        return self._then(looked_up(plan, columns))
 
     def sjoin(
         self,

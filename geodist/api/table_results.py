@@ -13,9 +13,13 @@ from geodist.cluster.feeds import TableFeed
 from geodist.errors import GeodistError, unknown
 from geodist.formats.writers.targets import PARQUET_SUFFIXES, target_path
 from geodist.geometry.schema import Schema
+from geodist.operators.casts import Converted
+from geodist.operators.expressions import Reference
 from geodist.operators.sinks import Collect, Count
 from geodist.partitioning.replicated import Replicated
 from geodist.plan import nodes
+from geodist.values.arrays import exported
+from geodist.values.types import public_schema
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
@@ -31,10 +35,12 @@ class Results(TableBase):
     def to_arrow(self) -> pa.Table:
         """All rows, in this process. Geometry is `geoarrow.wkb`."""
         table, schema = self._collect(self._newest)
-        return pa.Table.from_arrays(table.columns, schema=schema.geoarrow)
+        columns = list(map(exported, table.columns))
+        fields = [field.with_type(values.type) for field, values in zip(schema.geoarrow, columns, strict=True)]
+        return pa.Table.from_arrays(columns, schema=pa.schema(fields, schema.geoarrow.metadata))
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        plan = self._newest
+        plan = self._outgoing
         cursor = self._cursor(plan, None)
 
         def batches() -> Iterator[pa.RecordBatch]:  # DuckDB opens streams just for their schema, so they start late.
@@ -44,7 +50,7 @@ class Results(TableBase):
 
     def cursor(self, timeout: float | None = DEFAULT_TIMEOUT) -> Cursor:
         """The rows of the present version, fetched bit by bit. It is freed after `timeout` idle seconds."""
-        return self._cursor(self._newest, check_timeout(timeout))
+        return self._cursor(self._outgoing, check_timeout(timeout))
 
     def cache(self) -> Self:
         """Load a stored table's slots, each on its worker, and pin them until `uncache` or the database's close."""
@@ -88,14 +94,14 @@ class Results(TableBase):
         target, codec = target_path(path), exporting.check_compression(compression)
         is_folder = os.fspath(path).endswith(("/", os.sep)) or not target.suffix or target.is_dir()
         write = exporting.write_parquet_folder if is_folder else exporting.write_parquet_file
-        write(self._session, self._newest, target, overwrite, codec)
+        write(self._session, self._outgoing, target, overwrite, codec)
 
     def to_csv(self, path: str | os.PathLike[str], *, overwrite: bool = False, spreadsheet: bool = True) -> None:
         """Write CSV, with geometry as WKT. For a `spreadsheet`, an apostrophe keeps text from running as a formula."""
         from geodist.api import exporting
 
         exporting.check_flags(overwrite=overwrite, spreadsheet=spreadsheet)
-        plan, target = self._newest, target_path(path)
+        plan, target = self._outgoing, target_path(path)
         with self._cursor(plan, None) as cursor:
             exporting.write_csv(cursor, plan.schema, target, overwrite, spreadsheet)
 
@@ -114,9 +120,19 @@ class Results(TableBase):
         elif suffix == ".csv":
             self.to_csv(path, overwrite=overwrite)
         elif suffix in DRIVERS:
-            exporting.write_with_gdal(self._session, self._newest, target, DRIVERS[suffix], layer, overwrite)
+            exporting.write_with_gdal(self._session, self._outgoing, target, DRIVERS[suffix], layer, overwrite)
         else:
             raise unknown("file suffix", suffix, [*DRIVERS, ".csv", ".parquet"])
+
+    @property
+    def _outgoing(self) -> nodes.Node:
+        """The plan, in the types that users get. A stream or a file must name them before it has seen the values."""
+        plan = self._newest
+        if (schema := public_schema(plan.schema)) is plan.schema:
+            return plan
+        pairs = zip(plan.schema.columns, schema.columns, strict=True)
+        outputs = {b.name: Reference(a) if a == b else Converted(b, {"": Reference(a)}) for a, b in pairs}
+        return nodes.Project(plan, outputs, schema.geometry)
 
     def _cursor(self, plan: nodes.Node, timeout: float | None) -> Cursor:
         with ExitStack() as on_failure:

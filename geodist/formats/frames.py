@@ -15,6 +15,9 @@ from geodist.geometry.crs import parse_crs, to_pyproj
 from geodist.geometry.schema import ACTIVE_GEOMETRY, Column, Schema
 from geodist.geometry.wkb import from_objects, to_objects
 from geodist.storage.store import Scratch
+from geodist.values.arrays import converted, exported
+from geodist.values.python import as_array
+from geodist.values.types import kept_type
 
 _CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
@@ -42,12 +45,13 @@ def to_frame(table: pa.Table, schema: Schema, is_part: bool = False) -> pd.DataF
 
 def to_series(values: pa.ChunkedArray, column: Column, is_part: bool = False) -> pd.Series:
     """Integers and booleans get pandas' nullable types if they have nulls, or if another part of their table may."""
+    values = exported(values)
     has_nulls = values.null_count or (is_part and column.may_be_null)
     if column.is_geometry:
         return geopandas.GeoSeries(to_objects(single(values)), crs=to_pyproj(column.crs))
-    if has_nulls and (pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)):
-        nullable = pd.array(pa.array([], column.type).to_numpy(zero_copy_only=False)).dtype
-        return values.to_pandas(types_mapper={column.type: nullable}.get)
+    if has_nulls and (pa.types.is_integer(values.type) or pa.types.is_boolean(values.type)):
+        nullable = pd.array(pa.array([], values.type).to_numpy(zero_copy_only=False)).dtype
+        return values.to_pandas(types_mapper={values.type: nullable}.get)
     return values.to_pandas(integer_object_nulls=True)
 
 
@@ -69,11 +73,20 @@ def _open_reader(data: Any, origin: str) -> tuple[pa.RecordBatchReader, Schema, 
             f"Cannot make a table from {origin}: its type is {type(data).__name__}, not a (Geo)DataFrame or Arrow data."
         )
     reader = data.to_reader() if isinstance(data, pa.Table) else pa.RecordBatchReader.from_stream(data)
+    reader = _in_kept_types(reader)
     geometries = geometry_columns(reader.schema)
     primary = (reader.schema.metadata or {}).get(ACTIVE_GEOMETRY, str(primary).encode()).decode()
     columns = [geometry(f.name, geometries[f.name][1]) if f.name in geometries else attribute(f) for f in reader.schema]
     schema = Schema(tuple(columns), primary if primary in geometries else next(iter(geometries), None))
     return reader, schema, {name: encoding for name, (encoding, _) in geometries.items()}
+
+
+def _in_kept_types(reader: pa.RecordBatchReader) -> pa.RecordBatchReader:
+    kept = pa.schema([field.with_type(kept_type(field.type)) for field in reader.schema], reader.schema.metadata)
+    if kept == reader.schema:
+        return reader
+    batches = (pa.record_batch(list(map(converted, batch.columns, kept.types)), kept) for batch in reader)
+    return pa.RecordBatchReader.from_batches(kept, batches)
 
 
 def _frame_to_arrow(frame: pd.DataFrame) -> pa.Table:
@@ -89,6 +102,6 @@ def _frame_to_arrow(frame: pd.DataFrame) -> pa.Table:
                 is_category = isinstance(values.dtype, pd.CategoricalDtype)
                 if is_category and isinstance(values.dtype.categories, pd.IntervalIndex):
                     values = values.astype("string")  # The bins of pd.cut, by their labels.
-                arrays.append(pa.array(values, from_pandas=True))
+                arrays.append(as_array(values, from_pandas=True))
             columns.append(attribute(pa.field(str(label), arrays[-1].type)))
     return pa.table(arrays, schema=Schema(tuple(columns), None).geoarrow)

@@ -8,6 +8,7 @@ import pyarrow as pa
 from geodist.errors import GeodistError, explained
 from geodist.formats.source import attribute
 from geodist.geometry.buffers import single
+from geodist.values.python import as_array
 
 
 def parse_keys(keys: Any, names: tuple[str, ...]) -> dict[str, pa.Array]:
@@ -26,5 +27,5 @@ def parse_keys(keys: Any, names: tuple[str, ...]) -> dict[str, pa.Array]:
                 columns = dict(zip(names[: len(listed[0])], map(list, zip(*listed, strict=True)), strict=True))
             else:
                 columns = {names[0]: listed}
-        table = pa.table(columns)
+        table = pa.table({name: as_array(values) for name, values in columns.items()})
     return {field.name: single(table[field.name].cast(attribute(field).type)) for field in table.schema}

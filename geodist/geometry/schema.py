@@ -47,6 +47,9 @@ class Schema:
     def crs(self) -> Crs:
         return None if self.geometry is None else self[self.geometry].crs
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._by_name
+
     def __getitem__(self, name: str) -> Column:
         if not isinstance(name, str) or name not in self._by_name:
             raise unknown("column", name, self.names)

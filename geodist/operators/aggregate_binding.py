@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 import pyarrow as pa
-from sqlglot import exp
+from sqlglot import ParseError, exp
 
 from geodist.errors import GeodistError
 from geodist.geometry.schema import Schema
@@ -31,12 +31,12 @@ def bind_aggregates(
     outer = {}
     for output, tree in trees.items():
         holder = spelled_out(tree, schema)
-        for mean in list(holder.find_all(exp.Avg)):
-            _make_exact(mean, schema)
+        known: dict[exp.Expr, str] = {}
         for node in list(holder.walk(prune=is_aggregate)):
             if is_aggregate(node):
-                name = f"{output} (aggregate {len(aggregates)})"
-                aggregates[name] = _bind_aggregate(node, schema, f"a{len(aggregates)}")
+                name = known.setdefault(node.copy(), f"{output} (aggregate {len(aggregates)})")
+                if name not in aggregates:
+                    aggregates[name] = _bind_aggregate(node, schema, f"a{len(aggregates)}")
                 node.replace(exp.column(name, quoted=True))
             elif isinstance(node, exp.Column) and resolve(node.parts[0].name, schema).name not in keys:
                 raise GeodistError(
@@ -51,16 +51,6 @@ def bind_aggregates(
     grouped = Schema(tuple(columns), None)
     outputs = {name: bind(tree, grouped, to_sql(trees[name])) for name, tree in outer.items()}
     return aggregates, {key: Reference(schema[key]) for key in keys} | outputs
-
-
-def _make_exact(mean: exp.Avg, schema: Schema) -> None:
-    """DuckDB's mean of intervals can be off by a microsecond for each row."""
-    if isinstance(mean.this, exp.Distinct | exp.Order) or mean.this.find(exp.AggFunc):
-        return
-    if pa.types.is_duration(bind(mean.this, schema).result.type):
-        mean.set("this", exp.Anonymous(this="epoch_us", expressions=[mean.this]))
-        whole = mean.parent if isinstance(mean.parent, exp.Filter) and mean.arg_key == "this" else mean
-        whole.replace(exp.Anonymous(this="to_microseconds", expressions=[exp.cast(whole.copy(), "BIGINT")]))
 
 
 def is_aggregate(node: exp.Expr) -> bool:
@@ -99,7 +89,10 @@ def _ways_in_parts(call: exp.Expr, scope: Scope, result_type: str) -> Iterator[P
     if name is None or function.find(exp.Distinct, exp.Order, exp.Collate):
         return
     # Under an unknown name, the call keeps its arguments just as DuckDB will see them.
-    arguments = parse_text(f"unknown_{to_sql(function)}")[0].expressions
+    try:
+        arguments = parse_text(f"unknown_{to_sql(function)}")[0].expressions
+    except ParseError:  # It is nested too deeply to be read again.
+        return
     if name == "count" and all(isinstance(argument, exp.Star) for argument in arguments):
         name, arguments = "count_star", []
     if not all(argument.find(exp.Column) for argument in arguments[1:]):

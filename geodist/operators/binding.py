@@ -11,10 +11,11 @@ from sqlglot import exp
 from geodist.errors import GeodistError
 from geodist.geometry import wkb
 from geodist.geometry.schema import Column, Schema
-from geodist.operators import engine
+from geodist.operators import engine, syntax
 from geodist.operators.call_binding import bind_call, bind_cast, folded, is_list_of_bytes, shared_crs
 from geodist.operators.calls import AsGeometry
 from geodist.operators.expressions import Constant, Expression, Guard, Reference, Sql
+from geodist.operators.nanoseconds import AS_NUMBER, FROM_NUMBER, AsNumber, Nanoseconds
 from geodist.operators.syntax import (
     SPATIAL_AGGREGATES,
     arguments_of,
@@ -22,6 +23,8 @@ from geodist.operators.syntax import (
     reads_the_clock,
     to_sql,
 )
+from geodist.values.python import is_fine_duration, parameter
+from geodist.values.types import NANOSECONDS
 
 _PICKING = {"coalesce", "nullif", "any_value", "first", "last", "min", "max", "arg_min", "arg_max", "mode"}
 _OPERATORS: dict[type, str] = {
@@ -39,23 +42,29 @@ class Scope:
     inputs: dict[str, Expression] = field(default_factory=dict)
     params: dict[str, Any] = field(default_factory=dict)
     guards: dict[str, Guard] = field(default_factory=dict)
+    gives_nanoseconds: bool = False  # The SQL gives a number that stands for a duration.
 
     def rewrite(self, tree: exp.Expr) -> exp.Expr:
         """A copy in which columns, geometry and ST_ functions have become inputs."""
-        holder, calls = exp.Paren(this=tree.copy()), []
+        holder, calls, marks = exp.Paren(this=tree.copy()), [], []
+        if any(map(self._has_nanoseconds, holder.find_all(exp.Column, exp.Placeholder, exp.Anonymous))):
+            self.gives_nanoseconds = Nanoseconds(lambda node: bind(node, self.schema).result.type).rewrite(holder)
         for node in list(holder.walk(prune=_is_outside_duckdb)):
             if isinstance(node, exp.Column):
                 identifier = node.parts[0]
-                identifier.replace(self.alias(Reference(resolve(identifier.name, self.schema))))
+                input: Expression = Reference(resolve(identifier.name, self.schema))
+                if node.meta.get(AS_NUMBER):
+                    input = AsNumber(Column(identifier.name, pa.int64()), {"": input})
+                identifier.replace(self.alias(input))
             elif _is_outside_duckdb(node) or (
                 node is not holder.this and reads_the_clock(node) and not node.find(exp.Column)
             ):
                 # The clock is read once, here, so that all slots see the same time.
                 calls.append(node.replace(exp.Column(this=self.alias(bind(node, self.schema)))))
             elif isinstance(node, exp.Placeholder):
-                name = f"{self.prefix}p{len(self.params)}_"
-                self.params[name] = node.meta["value"]
-                node.set("this", name)
+                marks.append(node)
+        for mark in marks:
+            self._bind_value(mark)
         for column in list(holder.find_all(exp.Column)):
             if column.name in self.inputs and self.inputs[column.name].result.is_geometry:
                 self._treat_as_geometry(column)
@@ -63,6 +72,29 @@ class Scope:
             if self.inputs[call.name].names and (guard := _guard(call)):
                 self.guards[call.name] = guard
         return holder.this  # type: ignore[no-any-return]
+
+    def _has_nanoseconds(self, node: exp.Expr) -> bool:
+        if isinstance(node, exp.Column):
+            return bool(resolve(node.parts[0].name, self.schema).type == NANOSECONDS)
+        return is_fine_duration(node.meta["value"]) if isinstance(node, exp.Placeholder) else node.name == FROM_NUMBER
+
+    def _bind_value(self, mark: exp.Placeholder) -> None:
+        name = f"{self.prefix}p{len(self.params)}_"
+        value, sql_type = parameter(mark.meta["value"])
+        self.params[name] = value
+        mark.set("this", name)
+        if sql_type:
+            mark.replace(syntax.cast(mark, sql_type))
+        elif (
+            isinstance(test := mark.parent, exp.In)
+            and mark.arg_key == "field"
+            and _holds_text(value)
+            and not test.this.find(exp.Placeholder)
+        ):
+            # As in a list that is spelled out, text takes the type of what it meets.
+            mark.replace(
+                exp.Anonymous(this="cast_to_type", expressions=[mark.copy(), exp.Array(expressions=[test.this.copy()])])
+            )
 
     def _treat_as_geometry(self, column: exp.Column) -> None:
         """Mends what DuckDB would do to it, which sees only bytes."""
@@ -97,6 +129,8 @@ class Scope:
 
     def result(self, tree: exp.Expr, text: str, kind: pa.DataType) -> Column:
         """What only picks one of some geometries, as COALESCE and any_value do, gives geometry."""
+        if self.gives_nanoseconds:
+            return Column(text, NANOSECONDS)
         call = tree.this if isinstance(tree, exp.Filter | exp.IgnoreNulls) else tree
         picks = isinstance(call, exp.Case | exp.If) or function_name(call) in _PICKING
         sources = list(self.inputs.values())
@@ -126,8 +160,14 @@ def bind(tree: exp.Expr, schema: Schema, text: str | None = None) -> Expression:
 
 def resolve(name: str, schema: Schema) -> Column:
     """As in SQL, case does not matter, unless it tells two columns apart."""
+    if name in schema:
+        return schema[name]
     matches = [known for known in schema.names if known.lower() == name.lower()]
     return schema[matches[0] if len(matches) == 1 else name]
+
+
+def _holds_text(value: object) -> bool:
+    return isinstance(value, list) and any(isinstance(item, str) for item in value[:1])
 
 
 def _is_outside_duckdb(node: exp.Expr) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -15,6 +15,7 @@ from geodist.operators.binding import bind, resolve
 from geodist.operators.expressions import Condition, Constant, Constraint
 from geodist.operators.syntax import arguments_of, conjuncts, function_name
 from geodist.partitioning.keys import kind_of
+from geodist.values.types import HUGEINT
 
 # For each comparison with the column on its left: whether the other side bounds it from below, and from above.
 _BOUNDS: dict[type, tuple[bool, bool]] = {
@@ -26,11 +27,11 @@ _BOUNDS: dict[type, tuple[bool, bool]] = {
 }
 _COMPARISONS = (*_BOUNDS, exp.NEQ, exp.NullSafeEQ, exp.NullSafeNEQ, exp.Is, exp.In, exp.Between, exp.Coalesce)
 _LOGIC = (exp.And, exp.Or, exp.Not)
-_HARMLESS = (*_COMPARISONS, *_LOGIC, exp.Column, exp.Paren, exp.Mod, exp.Like, exp.ILike)
+_HARMLESS = (*_COMPARISONS, *_LOGIC, exp.Column, exp.Paren, exp.Like, exp.ILike)
 _HARMLESS_FUNCTIONS: dict[str | None, pa.DataType] = {
-    **dict.fromkeys(["lower", "upper"], pa.large_string()),
-    **dict.fromkeys(["length", "year", "month"], pa.int64()),
-    **dict.fromkeys(["contains", "starts_with", "ends_with"], pa.bool_()),
+    **dict.fromkeys(["lower", "upper", "trim", "ltrim", "rtrim", "replace", "concat"], pa.large_string()),
+    **dict.fromkeys(["length", "len", "year", "quarter", "month", "day", "hour", "minute"], pa.int64()),
+    **dict.fromkeys(["contains", "starts_with", "ends_with", "isnan", "isfinite"], pa.bool_()),
 }
 # Like NULL, constant text takes the type of what it meets.
 _VALUE_TYPES = {str: pa.null(), type(None): pa.null(), bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
@@ -47,10 +48,9 @@ def bind_condition(tree: exp.Expr, schema: Schema, text: str | None = None) -> C
     return Condition(expression, tuple(constraints), cannot_fail(tree, schema))
 
 
-def cannot_fail(tree: exp.Expr, schema: Schema) -> bool:
+def cannot_fail(tree: exp.Expr, schema: Schema, trusts_geometry: bool = False) -> bool:
     """On some rows but not on others."""
-    risky = (n for n in tree.walk() if not isinstance(n, _HARMLESS) and function_name(n) not in _HARMLESS_FUNCTIONS)
-    if any(node.find(exp.Column) for node in risky):
+    if any(not _is_harmless(node, trusts_geometry) and node.find(exp.Column) for node in tree.walk()):
         return False
     for node in tree.find_all(*_COMPARISONS, *_LOGIC):
         # A comparison gives true or false, so logic has nothing to cast there.
@@ -62,6 +62,22 @@ def cannot_fail(tree: exp.Expr, schema: Schema) -> bool:
     return True
 
 
+def reads_geometry_from_text(node: exp.Expr) -> bool:
+    name = function_name(node) or ""
+    return (name.startswith("st_") and "from" in name and not name.endswith("wkb")) or (
+        isinstance(node, exp.Cast) and node.to.is_type("geometry")
+    )
+
+
+def _is_harmless(node: exp.Expr, trusts_geometry: bool) -> bool:
+    if isinstance(node, exp.Mod):
+        divisor = _literal(node.expression)
+        return type(divisor) is int and divisor > 0
+    if isinstance(node, _HARMLESS) or (name := function_name(node) or "") in _HARMLESS_FUNCTIONS:
+        return True
+    return trusts_geometry and name.startswith("st_") and not reads_geometry_from_text(node)
+
+
 def _is_test(node: exp.Expr) -> bool:
     return isinstance(node, (exp.Predicate, *_LOGIC))
 
@@ -70,19 +86,21 @@ def _cast_can_fail(own: pa.DataType, other: pa.DataType) -> bool:
     """The cast that DuckDB makes of values of one type, to compare them with another."""
     if own == other or pa.types.is_null(other):
         return False
+    if HUGEINT in (own, other):
+        return pa.types.is_decimal(other) or kind_of(own) != "number"
     if pa.types.is_timestamp(other) and other.unit == "ns":  # Those end in the year 2262.
         return not (pa.types.is_timestamp(own) and own.unit == "ns")
     if pa.types.is_decimal(other) and (pa.types.is_decimal(own) or pa.types.is_integer(own)):
         digits = own.precision - own.scale if pa.types.is_decimal(own) else len(str(2**own.bit_width))
         return bool(digits + other.scale > _DECIMAL_DIGITS)
-    return kind_of(own) is None or kind_of(own) == "text" != kind_of(other)
+    return kind_of(own) is None or (kind_of(own) == "text" and other not in (pa.string(), pa.large_string()))
 
 
 def _types(node: exp.Expr, schema: Schema) -> Iterator[tuple[pa.DataType, bool]]:
     """Those of an operand or its items, and whether each comes from a column. Common ones take no query of DuckDB."""
     node = node.unnest()
-    value = _literal(node)
-    known = [_value_type(item) for item in (value if isinstance(value, list) else [value])]
+    value = None if isinstance(node, exp.Array) else _literal(node)
+    known = set(map(_value_type, value if isinstance(value, list) else [value]))
     if (value is not None or isinstance(node, exp.Null | exp.Placeholder)) and all(k is not None for k in known):
         yield from ((kind, False) for kind in known)
     elif isinstance(node, exp.Neg | exp.Mod | exp.Coalesce | exp.Array | exp.Any | exp.All):
@@ -92,24 +110,16 @@ def _types(node: exp.Expr, schema: Schema) -> Iterator[tuple[pa.DataType, bool]]
         yield pa.bool_(), False
     else:
         kind = _HARMLESS_FUNCTIONS.get(function_name(node))
-        kind = _bound_type(node, schema) if kind is None else kind
+        kind = bind(node, schema).result.type if kind is None else kind
         while pa.types.is_list(kind) or pa.types.is_large_list(kind):
             kind = kind.value_type
         yield kind, node.find(exp.Column) is not None
 
 
-def _bound_type(node: exp.Expr, schema: Schema) -> pa.DataType:
-    try:
-        return bind(node, schema).result.type
-    except GeodistError:
-        # Some constants can be compared but not kept, as an interval of months. None of them is text.
-        return pa.bool_()
-
-
 def _value_type(value: Any) -> pa.DataType | None:
     if isinstance(value, Decimal) and isinstance(exponent := value.as_tuple().exponent, int):
         return pa.decimal128(_DECIMAL_DIGITS, min(max(-exponent, 0), _DECIMAL_DIGITS))
-    return _VALUE_TYPES.get(type(value))
+    return pa.duration("us") if isinstance(value, timedelta) else _VALUE_TYPES.get(type(value))
 
 
 def _constraint(node: exp.Expr, schema: Schema) -> Constraint | None:
@@ -144,6 +154,8 @@ def _literal(node: exp.Expr | None) -> Any:
     if isinstance(node, exp.Cast) and node.to.is_type("date") and node.this.is_string:
         with suppress(ValueError):
             return date.fromisoformat(node.this.name)
+    if isinstance(node, exp.Array) and node.arg_key == "field":
+        return list(map(_literal, node.expressions))
     if isinstance(node, exp.Placeholder):
         return node.meta["value"]
     return node.to_py() if node and (isinstance(node, exp.Literal) or node.is_int) else None

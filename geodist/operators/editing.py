@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 
 from geodist.errors import GeodistError, explained
-from geodist.formats.source import conform
 from geodist.geometry.buffers import single
 from geodist.geometry.schema import Schema
 from geodist.kernels.buckets import Buckets
@@ -20,6 +19,8 @@ from geodist.operators.expressions import Computed
 from geodist.partitioning.base import Partitioning, Rows
 from geodist.storage.slot_files import SlotFile, check_size, read_column
 from geodist.storage.store import Store
+from geodist.values.arrays import converted
+from geodist.values.types import type_name
 
 FILE_NUMBERS = 1 << 32  # A stored row's number is this times its file's place, plus its own place in the file.
 
@@ -110,20 +111,18 @@ class ReadLastTime:
 
 @dataclass(frozen=True, eq=False)
 class AsStored(Computed):
-    """Its one input in the type of a stored column. No value may change, except by a cast in SQL to `sql_type`."""
+    """Its one input in the type of a stored column. No value may change, except by `sql`, which converts `v`."""
 
-    sql_type: str | None = None
+    sql: str | None = None
 
     def evaluate(self, batch: Batch) -> Values:
         [input], kind = self.inputs.values(), self.result.type
         values = input.evaluate(batch)
         if input.result.type == kind:
             return values
-        array, problem = values.array(), f"A value does not fit in the column {self.result.name!r}, which is {kind}"
-        if array.null_count == len(array):
-            return Values.of(pa.nulls(len(array), kind))
-        if self.sql_type:
-            sql = f"SELECT CAST(v AS {self.sql_type}) FROM rows"
-            array = single(engine.run(sql, {"v": array}, len(array), {}, problem)[0])
+        array = values.array()
+        problem = f"A value does not fit in the column {self.result.name!r}, which is {type_name(kind)}"
+        if self.sql and array.null_count < len(array):
+            array = single(engine.run(f"SELECT {self.sql} FROM rows", {"v": array}, len(array), {}, problem)[0])
         with explained(problem, pa.ArrowException):
-            return Values.of(conform(pa.table({self.result.name: array}), self.result))
+            return Values.of(converted(array, kind))

@@ -15,7 +15,7 @@ from geodist.kernels.keys import Keys, count_before
 from geodist.operators.base import Context, Held, Operator, Step
 from geodist.operators.batch import Batch, Values
 from geodist.operators.repeats import expand, sizes_of
-from geodist.partitioning.keys import encode, matchable
+from geodist.partitioning.keys import encode_exactly, has_own_keys
 
 _COUNTED_ROWS = 1 << 24  # A later step may still make a constant column for them.
 
@@ -103,7 +103,8 @@ class KeepKeys(Step):
     ordered_by: tuple[str, ...]  # Columns, starting with `names`, by which each batch is ordered; or none.
 
     def apply(self, batch: Batch, context: Context) -> Batch:
-        if not self.ordered_by:
+        # Long decimals that share a stored key lie in no order.
+        if not self.ordered_by or not all(has_own_keys(batch.array(name)) for name in self.ordered_by):
             return batch.where(find_keys(build_table(hashed(self.wanted)), hashed_keys(batch, self.names)) != ABSENT)
         keys = hashed_keys(batch, self.ordered_by).keys
         starts, stops = (count_before(keys, self.wanted, or_equal, by_prefix=True) for or_equal in (False, True))
@@ -112,7 +113,7 @@ class KeepKeys(Step):
 
 
 def hashed_keys(batch: Batch, names: Sequence[str]) -> HashedKeys:
-    return batch.derive("keys", names, lambda: hashed(encode([matchable(batch.array(name)) for name in names])))
+    return batch.derive("keys", names, lambda: hashed(encode_exactly([batch.array(name) for name in names])))
 
 
 def key_index(batch: Batch, names: Sequence[str]) -> Index:

@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
+import shapely
 import sqlglot
 from sqlglot import ErrorLevel, UnsupportedError, exp
 from sqlglot.tokenizer_core import TokenType
@@ -12,6 +11,7 @@ from sqlglot.tokenizer_core import TokenType
 from geodist.errors import GeodistError, explained
 from geodist.operators.engine import function_names
 from geodist.operators.parser import parse_text
+from geodist.values.python import is_fine_duration, parameter, plain_value
 
 _NOT_VALUES = (exp.Alias, exp.Aliases, exp.Command, exp.DDL, exp.DML, exp.Drop, exp.Semicolon, exp.Set, exp.Tuple)
 _CLOCKS = (exp.CurrentDate, exp.CurrentTime, exp.CurrentTimestamp, exp.Localtime, exp.Localtimestamp)
@@ -53,9 +53,23 @@ def bind_values(tree: exp.Expr, params: Params, subject: str) -> None:
         raise GeodistError(f"{subject} has the parameters {sorted(wanted)}, and params gives {list(values)}.")
     for placeholder in placeholders:
         value = values[placeholder.name]
-        placeholder.meta["value"] = plain_value(value)
-        if (nanoseconds := _nanoseconds(value)) is not None and placeholder is not tree:
-            placeholder.replace(exp.func("make_timestamp_ns", exp.Literal.number(nanoseconds), dialect="duckdb"))
+        placeholder.meta["value"] = value if isinstance(placeholder.parent, exp.Table) else _bound(value)
+
+
+class _Shared(list[Any]):
+    """Each copy of a tree would copy a plain list."""
+
+    def __deepcopy__(self, memo: object) -> "_Shared":
+        return self
+
+
+def _bound(value: Any) -> Any:
+    if hasattr(value, "schema") or hasattr(value, "columns"):
+        raise GeodistError("A table can be a parameter only after FROM or JOIN, as in x IN (SELECT x FROM $other).")
+    value = plain_value(value)
+    if not isinstance(value, shapely.Geometry) and not is_fine_duration(value):
+        parameter(value)
+    return _Shared(value) if isinstance(value, list) else value
 
 
 def to_sql(tree: exp.Expr) -> str:
@@ -86,6 +100,11 @@ def call(name: str, *arguments: exp.Expr) -> exp.Expr:
     return exp.Anonymous(this=name, expressions=[argument.copy() for argument in arguments])
 
 
+def cast(tree: exp.Expr, sql_type: str) -> exp.Expr:
+    """The type stays as DuckDB spelled it."""
+    return exp.Cast(this=tree.copy(), to=exp.DataType(this=exp.DataType.Type.USERDEFINED, kind=sql_type))
+
+
 def arguments_of(node: exp.Expr) -> list[exp.Expr]:
     return list(node.expressions if isinstance(node, exp.Anonymous) else node.iter_expressions())
 
@@ -110,29 +129,3 @@ def _refuse_what_spans_rows(tree: exp.Expr, text: str) -> None:
     for name in filter(None, map(function_name, tree.walk())):
         if name in function_names().volatile:
             raise GeodistError(f"An expression cannot use {name}(), since each copy of a row must get the same value.")
-
-
-def _nanoseconds(value: Any) -> int | None:
-    """Of a timestamp that is finer than the microseconds to which DuckDB binds it."""
-    value = value.as_py() if isinstance(value, pa.TimestampScalar) else value
-    if getattr(value, "nanosecond", 0) > 0 and value.tzinfo is None:
-        return int(value.value)
-    is_fine = isinstance(value, np.datetime64) and not np.isnat(value) and value != value.astype("datetime64[us]")
-    return int(value.astype("datetime64[ns]").astype(np.int64)) if is_fine else None
-
-
-def plain_value(value: Any) -> Any:
-    """A copy in Python's own types, since DuckDB does not bind numpy's or Arrow's."""
-    if isinstance(value, pa.Scalar):
-        return value.as_py()
-    if isinstance(value, pa.Array | pa.ChunkedArray):
-        return value.to_pylist()
-    if isinstance(value, Mapping):
-        return {key: plain_value(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | set | frozenset):
-        return [plain_value(item) for item in value]
-    if type(value).__name__ in ("NAType", "NaTType"):  # By name, as pandas is slow to import.
-        return None
-    if isinstance(value, np.datetime64):
-        return value.astype("datetime64[us]").tolist()
-    return value.tolist() if hasattr(value, "tolist") else value

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from geodist.geometry.schema import Column, Schema
-from geodist.operators import engine
+from geodist.operators import engine, nanoseconds
+from geodist.values.types import NANOSECONDS
 
 _PROBLEM = "Cannot write the values as text"
 
@@ -15,7 +16,7 @@ def as_text(table: pa.Table, columns: Sequence[Column]) -> pa.Table:
     if not columns:
         return table
     outputs = ", ".join(f"CAST({_readable(column, f'c{i}')} AS VARCHAR)" for i, column in enumerate(columns))
-    inputs = {f"c{i}": _with_periods_spelled(table[column.name]) for i, column in enumerate(columns)}
+    inputs = {f"c{i}": _spelled_first(table[column.name]) for i, column in enumerate(columns)}
     texts = engine.run(f"SELECT {outputs} FROM rows", inputs, table.num_rows, {}, _PROBLEM)
     spelled = {column.name: text.cast(pa.large_string()) for column, text in zip(columns, texts.columns, strict=True)}
     return pa.table({name: spelled.get(name, table[name]) for name in table.column_names})
@@ -27,14 +28,17 @@ def as_json(table: pa.Table, schema: Schema) -> pa.ChunkedArray:
     for i, column in enumerate(schema.columns):
         value = f"CASE WHEN isfinite(c{i}) THEN c{i} END" if pa.types.is_floating(column.type) else f"c{i}"
         members.append(f"${i + 1}, {_readable(column, value)}")
-    inputs = {f"c{i}": _with_periods_spelled(values) for i, values in enumerate(table.columns)}
+    inputs = {f"c{i}": _spelled_first(values) for i, values in enumerate(table.columns)}
     names = {str(i): name for i, name in enumerate(schema.names, start=1)}
     sql = f"SELECT CAST(json_object({', '.join(members)}) AS VARCHAR) FROM rows"
     return engine.run(sql, inputs, table.num_rows, names, _PROBLEM).column(0)
 
 
-def _with_periods_spelled(values: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """DuckDB would see only the ordinal of one of pandas' periods."""
+def _spelled_first(values: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """DuckDB would see only the ordinal of one of pandas' periods, and not the nanoseconds of a duration."""
+    if values.type == NANOSECONDS:
+        sql = f"SELECT {nanoseconds.TEXT.format('v')} FROM rows"
+        return engine.run(sql, {"v": values.cast(pa.int64())}, len(values), {}, _PROBLEM).column(0)
     is_period = getattr(values.type, "extension_name", None) == "pandas.period"
     return pa.array(values.to_pandas().astype("string")) if is_period else values
 

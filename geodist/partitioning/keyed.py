@@ -32,6 +32,7 @@ from geodist.partitioning.keys import (
     split_numbers,
     to_binary,
 )
+from geodist.values.arrays import untagged
 
 Names = str | Sequence[str]
 Slots = NDArray[np.integer]
@@ -251,7 +252,7 @@ class Balanced(KeyPartitioning):
     def _buckets(self, columns: Sequence[pa.Array]) -> Longs:
         key, count = columns[: len(super().keys)], 2 * self.slot_count
         buckets = (hashes(encode(key)) % count).astype(np.int64)
-        numbers, kind = key[0], kind_of(key[0].type)
+        numbers, kind = untagged(key[0]), kind_of(key[0].type)
         if len(key) > 1 or kind not in ("number", "text"):
             return buckets
         if kind == "text":

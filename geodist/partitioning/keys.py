@@ -1,13 +1,13 @@
 """Turns columns into keys, in which `1`, `1.0` and every integer width are alike."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from geodist.errors import GeodistError
 from geodist.geometry.buffers import byte_buffers, present, taken
@@ -15,6 +15,8 @@ from geodist.geometry.schema import Column
 from geodist.kernels.jit import Flags, Floats, Ints, Longs, Words
 from geodist.kernels.keys import SIGN, WORD, Keys, first_words, order_floats, order_runs, write_numbers, write_text
 from geodist.kernels.words import sort_words
+from geodist.values.arrays import interval_parts, untagged
+from geodist.values.types import HUGEINT, INTERVAL, JSON, UUID, enum_members, type_name
 
 _TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _EXACT_DIGITS = 15
@@ -35,12 +37,15 @@ _KINDS = {
 
 def kind_of(kind: pa.DataType) -> str | None:
     """Keys of one kind can be compared. None if the type cannot be a key."""
+    if isinstance(kind, pa.BaseExtensionType):
+        is_text = kind in (JSON, UUID) or isinstance(kind, pa.UuidType | pa.JsonType) or enum_members(kind) is not None
+        return "text" if is_text else "number" if kind == HUGEINT else "duration" if kind == INTERVAL else None
     return next((name for name, tests in _KINDS.items() if any(test(kind) for test in tests)), None)
 
 
 def key_kind(column: Column) -> str:
     if (kind := kind_of(column.type)) is None:
-        raise GeodistError(f"The column {column.name!r} cannot be a key, since its type is {column.type}.")
+        raise GeodistError(f"The column {column.name!r} cannot be a key, since its type is {type_name(column.type)}.")
     return kind
 
 
@@ -48,25 +53,56 @@ def require_comparable(left: Column, right: Column) -> None:
     kinds = {key_kind(left), key_kind(right)} - {"null"}
     if len(kinds) > 1:
         raise GeodistError(
-            f"The keys {left.name!r} ({key_kind(left)}, {left.type}) and {right.name!r} ({key_kind(right)}, "
-            f"{right.type}) have incompatible types. Cast one of them first."
+            f"The keys {left.name!r} ({key_kind(left)}, {type_name(left.type)}) and {right.name!r} ({key_kind(right)}, "
+            f"{type_name(right.type)}) have incompatible types. Cast one of them first."
         )
 
 
-def matchable(column: pa.Array) -> pa.Array:
-    """The column, unless it has decimals so long that different ones would get the same key."""
-    if pa.types.is_decimal(column.type):
-        rest = column.filter(_as_integers(column).is_null()).drop_null()
-        floats = rest.cast(pa.string()).cast(pa.float64())
-        with suppress(pa.ArrowInvalid):
-            if np.all(np.abs(floats) < 10**_EXACT_DIGITS) and floats.cast(pa.string()).cast(rest.type).equals(rest):
-                return column
-        raise GeodistError(f"A key of type {column.type} has more than {_EXACT_DIGITS} digits. Cast it to text first.")
-    return column
+def has_own_keys(column: pa.Array) -> bool:
+    """False if it has decimals so long that different ones could get the same key."""
+    is_decimal = column.type == HUGEINT or pa.types.is_decimal(column.type)
+    return not is_decimal or not _long_decimals(untagged(column)).any()
+
+
+def _long_decimals(column: pa.Array) -> NDArray[np.bool_]:
+    """Those that are neither 64-bit integers, nor told from all others by their nearest float."""
+    if not pa.types.is_decimal(column.type) or column.type.precision <= _EXACT_DIGITS:
+        return np.zeros(len(column), np.bool_)
+    digits = pc.binary_length(pc.ascii_trim(_digits(column), "-0"))
+    is_large = pc.greater_equal(pc.abs(column.cast(pa.float64())), 10.0**_EXACT_DIGITS)
+    is_long = pc.and_(pc.or_(pc.greater(digits, _EXACT_DIGITS), is_large), _as_integers(column).is_null())
+    return np.asarray(is_long.fill_null(False))
+
+
+def _digits(decimals: pa.Array) -> pa.Array:
+    """Without the point, and so without an exponent."""
+    wide = decimals.cast(pa.decimal256(76, decimals.type.scale))
+    return wide.view(pa.decimal256(76, 0)).cast(pa.large_string())
+
+
+def encode_exactly(columns: Sequence[pa.Array]) -> Keys:
+    """As `encode`, but a long decimal is followed by its digits. Such keys are never stored, and have no order."""
+    columns = list(map(untagged, columns))
+    keys = encode(columns)
+    for place, column in enumerate(columns):
+        if (is_long := _long_decimals(column)).any():
+            digits = pc.binary_replace_slice(pc.ascii_rtrim(_digits(column), "0"), 0, 0, f" {place}:")
+            texts = pc.if_else(is_long, digits, "").cast(pa.large_binary())
+            joined = pc.binary_join_element_wise(to_binary(keys), texts, pa.scalar(b"", pa.large_binary()))
+            data, offsets, _ = byte_buffers(joined)
+            keys = Keys(np.append(data[: offsets[-1]], np.zeros(WORD, np.uint8)), offsets.copy(), keys.has_null)
+    return keys
 
 
 def exactly_ordered(column: pa.Array) -> list[pa.Array]:
     """Columns whose keys sort as this one's values do, however many digits those have."""
+    if (members := enum_members(column.type)) is not None:
+        return [pc.index_in(column.storage, members)]
+    if column.type == HUGEINT:
+        # Most are sums that fit in a word, and so are told apart by the first part alone.
+        low, high = np.frombuffer(column.buffers()[1], np.int64, 2 * len(column), 16 * column.offset).reshape(-1, 2).T
+        near = np.where(high == low >> 63, low, (high >> 63) ^ ~SIGN)
+        return [pa.array(part, mask=present(column) == 0) for part in (near, high, low.view(np.uint64))]
     if not pa.types.is_decimal(column.type):
         return [column]
     if pa.types.is_decimal128(column.type) and column.type.precision <= _DIGITS_IN_A_WORD:
@@ -89,7 +125,7 @@ def _as_integers(decimals: pa.Array) -> pa.Array:
 def encode(columns: Sequence[pa.Array], descending: Sequence[bool] = ()) -> Keys:
     """Nulls sort last, in either direction."""
     flips = [-int(down) for down in descending] or [0] * len(columns)
-    writers = [partial(_writer(column), flip) for column, flip in zip(columns, flips, strict=True)]
+    writers = [partial(_writer(untagged(column)), flip) for column, flip in zip(columns, flips, strict=True)]
     offsets = np.zeros(len(columns[0]) + 1, np.int64)
     for write in writers:
         write(offsets[1:], np.empty(0, np.uint8))
@@ -148,7 +184,7 @@ def key_order(columns: Sequence[pa.Array], descending: Sequence[bool], count: in
     """
     words, rows = leading_words(columns[0], descending[0]), None
     if len(words) and words.min() == words.max():
-        if len(columns) > 1 and len(columns[0].unique()) == 1:
+        if len(columns) > 1 and _is_constant(columns[0]):
             return key_order(columns[1:], descending[1:], count)
         return order_runs(encode(columns, descending), np.array([0, len(words)]))[:count]
     if count is not None and count < len(words):
@@ -168,6 +204,10 @@ def key_order(columns: Sequence[pa.Array], descending: Sequence[bool], count: in
             order_runs(encode([taken(column, tied) for column in columns], descending), np.r_[0, ends])
         ]
     return order[:count]
+
+
+def _is_constant(column: pa.Array) -> bool:
+    return column.type != INTERVAL and len(untagged(column).unique()) == 1
 
 
 def _ordered_bits(floats: Floats) -> Longs:
@@ -199,6 +239,11 @@ def _writer(column: pa.Array) -> Callable[[int, Longs, Flags], None]:
     if kind in ("number", "boolean", "null"):
         floats, remainders = split_numbers(column)
         return partial(write_numbers, _ordered_bits(floats), remainders + 2**31, present(column))
+    if column.type == INTERVAL:  # As in SQL, a month counts as 30 days.
+        months, days, microseconds = interval_parts(column)
+        seconds, fraction = np.divmod(microseconds, _TICKS["us"])
+        seconds += (30 * months + days) * 86_400
+        return partial(write_numbers, seconds ^ SIGN, fraction * 1000, present(column))
     if pa.types.is_date(column.type):
         column = column.cast(pa.timestamp("ms"))
     ticks = column.view(pa.int64() if column.type.bit_width == 64 else pa.int32()).fill_null(0).to_numpy()

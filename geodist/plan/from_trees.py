@@ -3,13 +3,21 @@
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
+import pyarrow as pa
 from sqlglot import exp
 
 from geodist.errors import GeodistError
+from geodist.geometry.schema import Column
 from geodist.operators.aggregate_binding import bind_aggregates
+from geodist.operators.aggregate_forms import in_plain_aggregates
 from geodist.operators.aggregates import Grouping
 from geodist.operators.binding import bind
+from geodist.operators.expressions import Expression, Reference, Sql
+from geodist.partitioning.keyed import SortOrder
+from geodist.partitioning.keys import kind_of
 from geodist.plan import nodes
+from geodist.plan.sorted_inputs import in_input_order
+from geodist.values.crossing import sort_key
 
 Key = TypeVar("Key")
 
@@ -40,8 +48,26 @@ def dumps_in(tree: exp.Expr) -> list[exp.Anonymous]:
     return [call for call in tree.find_all(exp.Anonymous) if call.name.lower() == "st_dump"]
 
 
+def sorted_by(plan: nodes.Node, order: SortOrder) -> nodes.Node:
+    """A column that cannot be a key, such as a list, is sorted by bytes that DuckDB makes of it."""
+    made: dict[str, Expression] = {}
+    keys = dict(zip(order.keys, order.descending, strict=True))
+    for column in plan.schema.select(order.keys).columns:
+        down = keys.pop(name := column.name)
+        if kind_of(column.type) is None:
+            name, result = f"{name} #order", Column(f"the order of {name}", pa.large_binary())
+            made[name], down = Sql(result, {"v": Reference(column)}, sort_key("v", column.type, down), {}), False
+        keys[name] = down
+    if not made:
+        return nodes.Sort(plan, order)
+    rows = nodes.Project(plan, {**nodes.Project.selecting(plan, plan.schema.names).outputs, **made})
+    ordered = nodes.Sort(rows, SortOrder(tuple(keys), descending=tuple(keys.values())))
+    return nodes.Project.selecting(ordered, plan.schema.names)
+
+
 def grouped(plan: nodes.Node, keys: Sequence[str], trees: Mapping[str, exp.Expr]) -> nodes.Node:
     if clashes := [name for name in trees if name in keys]:
         raise GeodistError(f"The name {clashes[0]!r} is a group key already.")
+    plan, trees = in_input_order(plan, {name: in_plain_aggregates(tree, plan.schema) for name, tree in trees.items()})
     aggregates, outputs = bind_aggregates(trees, keys, plan.schema)
     return nodes.Project(nodes.Group(plan, Grouping(tuple(plan.schema[key] for key in keys), aggregates)), outputs)

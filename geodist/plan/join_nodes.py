@@ -12,6 +12,7 @@ from geodist.geometry.crs import require_same_crs
 from geodist.geometry.schema import Column, Schema
 from geodist.partitioning.keys import require_comparable
 from geodist.plan.nodes import Node
+from geodist.values.types import HUGEINT, INTERVAL, NANOSECONDS, public_type
 
 STRATEGIES = ("copartitioned", "broadcast", "repartition")
 HOWS = ("inner", "left", "right", "outer", "semi", "anti")
@@ -179,6 +180,15 @@ def common_column(left: Column, right: Column) -> Column:
 
 def _toward(kind: pa.DataType, other: pa.DataType) -> pa.DataType:
     """A first step in the cases that Arrow does not widen by itself."""
+    if kind != other and not pa.types.is_null(other):
+        if kind == INTERVAL and pa.types.is_duration(other):
+            return other if other == NANOSECONDS else kind
+        if other == INTERVAL and pa.types.is_duration(kind):
+            return kind if kind == NANOSECONDS else other
+        if other == HUGEINT and pa.types.is_integer(kind):
+            return other
+        if not (kind == HUGEINT and pa.types.is_integer(other)):
+            kind, other = (pa.large_string() if each == pa.uuid() else public_type(each) for each in (kind, other))
     if pa.types.is_integer(kind) and pa.types.is_decimal(other):
         return pa.decimal128(20, 0)
     if pa.types.is_date(kind) and pa.types.is_timestamp(other):

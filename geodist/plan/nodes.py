@@ -17,7 +17,7 @@ from geodist.operators.aggregates import Grouping
 from geodist.operators.expressions import Condition, Expression, Reference, Sql
 from geodist.partitioning.base import Partitioning
 from geodist.partitioning.keyed import SortOrder
-from geodist.partitioning.keys import matchable, require_comparable
+from geodist.partitioning.keys import require_comparable
 from geodist.storage.folder import Folder
 from geodist.storage.manifest import StoredTable
 
@@ -32,6 +32,9 @@ class Node(ABC):
         object.__setattr__(self, "schema", self.derive_schema())
         if self.depth > MAX_DEPTH:
             raise GeodistError(f"A query may be {MAX_DEPTH} steps deep. Store a part of it with db.create_table.")
+
+    def __deepcopy__(self, memo: object) -> "Node":
+        return self
 
     @cached_property
     def depth(self) -> int:
@@ -180,7 +183,7 @@ class Lookup(RowFilter):
     keys: tuple[pa.Array, ...]
 
     def check(self) -> None:
-        for name, values in zip(self.names, map(matchable, self.keys), strict=True):
+        for name, values in zip(self.names, self.keys, strict=True):
             require_comparable(self.input.schema[name], Column("keys", values.type))
 
 

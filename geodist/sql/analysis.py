@@ -50,12 +50,12 @@ class Analysis:
                 source, fields = self._joined(start.this, tree.args.get("joins") or [], scope, ctes)
             else:
                 source, fields = self._leaf(ONE_ROW, "")[0], []
-            return read_select(tree, source, self._resolver(scope.having(fields), ctes), self.names)
+            return read_select(tree, source, self.resolver(scope.having(fields), ctes), self.names)
         if isinstance(tree, exp.SetOperation):
             source, fields = self._set_operation(tree, parent, ctes)
         elif isinstance(tree, exp.Values):
             allow_only(tree, *ENDINGS, "expressions", "alias", "joins")
-            source, fields = self._leaf(listed_rows(tree, self._resolver(Scope([]), ctes).resolve), "")
+            source, fields = self._leaf(listed_rows(tree, self.resolver(Scope([]), ctes).resolve), "")
         elif isinstance(tree, exp.Subquery):
             allow_only(tree, *ENDINGS, "this", "alias", "joins")
             source = self.query(tree.this, parent, ctes)
@@ -65,10 +65,10 @@ class Analysis:
         else:
             raise unsupported(f"{tree.key.upper()} in the place of a query")
         query = Query(source, [Item(each.label, each.tree.name, each.tree) for each in fields], outer=scope.outer)
-        read_ending(tree, query, self._resolver(scope.having(fields), ctes))
+        read_ending(tree, query, self.resolver(scope.having(fields), ctes))
         return query
 
-    def _resolver(self, scope: Scope, ctes: Ctes) -> Resolver:
+    def resolver(self, scope: Scope, ctes: Ctes) -> Resolver:
         return Resolver(scope, lambda tree, parent: self.query(tree, parent, ctes), self.subqueries, self._now)
 
     def _joined(self, first: exp.Expr, joins: list[exp.Join], scope: Scope, ctes: Ctes) -> Relation:
@@ -77,7 +77,7 @@ class Analysis:
             self._relation(first, scope, ctes),
             [*(first.args.get("joins") or []), *joins],
             lambda tree, before: self._joined(tree, [], scope.having(before), ctes),
-            lambda fields: self._resolver(scope.having(fields), ctes),
+            lambda fields: self.resolver(scope.having(fields), ctes),
         )
 
     def _relation(self, tree: exp.Expr, scope: Scope, ctes: Ctes) -> Relation:
@@ -98,6 +98,9 @@ class Analysis:
             fields = _outputs(source)
         elif isinstance(tree, exp.Table) and isinstance(tree.this, exp.Identifier):
             source, fields = self._named(tree, name, ctes)
+        elif isinstance(tree, exp.Table) and isinstance(tree.this, exp.Placeholder):
+            allow_only(tree, "this", "alias", "joins")
+            source, fields = self._leaf(tree.this.meta["value"], name)
         else:
             raise unsupported(f"{to_sql(tree)[:100]} in FROM", "It takes tables, subqueries and VALUES.")
         return source, _renamed(fields, name, alias)

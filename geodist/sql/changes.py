@@ -2,20 +2,27 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sized
 
+import pyarrow as pa
 from sqlglot import exp
 
 from geodist.errors import GeodistError
+from geodist.geometry.schema import Column
 from geodist.operators.binding import resolve
-from geodist.operators.expressions import Reference
+from geodist.operators.expressions import Expression, Reference
 from geodist.operators.syntax import to_sql
 from geodist.plan.editing import assigned, nulls_for, numbered
 from geodist.plan.nodes import Node, Project, Scan
+from geodist.sql.analysis import Analysis
 from geodist.sql.parsing import allow_only, refuse_schema, unsupported
 from geodist.sql.planner import plan_query
 from geodist.sql.query import column
+from geodist.sql.scope import Scope
+from geodist.sql.select_clauses import ENDINGS
 from geodist.sql.trees import has_aggregate
+from geodist.sql.values import columns_of, stored_rows
+from geodist.values.types import leaves
 
 Scans = Callable[[str], Scan]
 
@@ -38,14 +45,29 @@ def plan_insert(statement: exp.Insert, table: Scan, scan: Scans) -> Node:
     query = statement.expression.copy()
     if ctes := statement.args.get("with_"):
         query = exp.Subquery(this=query, with_=ctes.copy())
-    rows = plan_query(query, scan)
-    alias = statement.this.args.get("alias")
+    alias, by_name = statement.this.args.get("alias"), statement.args.get("by_name")
     listed = [name.name for name in statement.this.expressions or (alias.columns if alias else [])]
-    if listed and statement.args.get("by_name"):
+    if listed and by_name:
         raise GeodistError("INSERT takes a list of columns or BY NAME, and not both.")
-    names = _columns(rows.schema.names if statement.args.get("by_name") else listed or table.schema.names, table)
-    if len(names) != len(rows.schema.names):
-        raise GeodistError(f"INSERT gives {len(rows.schema.names)} values for {len(names)} columns of {table.name!r}.")
+
+    def targets(given: Sized) -> list[str]:
+        names = _columns(rows.schema.names if by_name else listed or table.schema.names, table)
+        if len(names) != len(given):
+            raise GeodistError(f"INSERT gives {len(given)} values for {len(names)} columns of {table.name!r}.")
+        return names
+
+    def stored(cells: Node, target: Column) -> Expression:
+        return assigned(cells, {target.name: Reference(cells.schema[target.name])}, table)[target.name]
+
+    cells = query.unnest() if not ctes and not any(map(query.args.get, ENDINGS)) else query
+    is_listed = isinstance(cells, exp.Values) and not by_name and not any(map(cells.args.get, ENDINGS))
+    columns = [table.schema[name] for name in targets(columns_of(cells))] if is_listed else []
+    rows: Node
+    if columns and not any(pa.null() in leaves(each.type) for each in columns):
+        rows = stored_rows(cells, Analysis(scan).resolver(Scope([]), {}).resolve, columns, stored)
+    else:
+        rows = plan_query(query, scan)
+    names = targets(rows.schema.names)
     values = assigned(rows, dict(zip(names, map(Reference, rows.schema.columns), strict=True)), table)
     return Project(rows, nulls_for(table.schema) | values, table.schema.geometry)
 

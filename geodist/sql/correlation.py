@@ -14,7 +14,7 @@ from geodist.sql.joins import equality, join, reads_only
 from geodist.sql.parsing import unsupported
 from geodist.sql.query import Inner, Query, names_in
 from geodist.sql.spatial_conditions import is_nearest
-from geodist.sql.steps import adding, as_keys, bound, keeping
+from geodist.sql.steps import adding, as_keys, bound, comparable, keeping
 
 if TYPE_CHECKING:
     from geodist.sql.planner import Planner
@@ -57,7 +57,8 @@ def correlated(
     """
     inner, ties = split(planner, outer, query)
     pairs = [equality(tie, outer.schema.names, inner.schema.names) for tie in ties if isinstance(tie, exp.EQ)]
-    equal = [pair for pair in pairs if pair]
+    cast = [comparable(pair, outer, inner) for pair in pairs if pair]
+    equal = [pair for pair, is_key in cast if is_key]
     if len(equal) == len(ties) and not names_in(*query.later_trees, *query.keys or []) & query.outer:
         outer, outer_keys = as_keys(outer, [pair[0] for pair in equal], planner.names)
         keys = {planner.names.fresh("key"): bound(pair[1], inner) for pair in equal}

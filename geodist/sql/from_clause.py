@@ -5,6 +5,7 @@ from collections.abc import Callable
 from sqlglot import exp
 
 from geodist.errors import GeodistError
+from geodist.operators.syntax import arguments_of
 from geodist.sql.parsing import allow_only, unsupported
 from geodist.sql.query import Inner, Joined, Query, Source
 from geodist.sql.resolving import Resolver
@@ -73,7 +74,8 @@ def _with_using(
         conditions.append(compared(exp.EQ, ours.tree, theirs.tree))
         replaced[id(theirs)] = [theirs._replace(needs_table=True)]
         if how in ("right", "outer"):
-            either = exp.Coalesce(this=ours.tree.copy(), expressions=[theirs.tree.copy()])
+            first, *others = arguments_of(ours.tree) if isinstance(ours.tree, exp.Coalesce) else [ours.tree]
+            either = exp.Coalesce(this=first.copy(), expressions=[each.copy() for each in (*others, theirs.tree)])
             merged = Field(None, ours.label, theirs.tree if how == "right" else either)
             replaced[id(ours)] = [merged, ours._replace(needs_table=True)]
     return [new for each in left + right for new in replaced.get(id(each), [each])]

@@ -7,7 +7,6 @@ from sqlglot import exp
 
 from geodist.errors import GeodistError
 from geodist.operators.syntax import call
-from geodist.partitioning.keys import kind_of
 from geodist.plan.cross_joins import CrossJoin
 from geodist.plan.join_nodes import KeyJoin, united
 from geodist.plan.nodes import Node, NumberedRows, WithNumbers
@@ -15,7 +14,7 @@ from geodist.sql.parsing import unsupported
 from geodist.sql.query import Names, has_subquery, names_in
 from geodist.sql.spatial_conditions import Spatial, is_nearest, spatial
 from geodist.sql.spatial_joins import Equality, can_index, nearest_join, predicate_join
-from geodist.sql.steps import as_keys, filtered, grouped, keeping, result_of
+from geodist.sql.steps import as_keys, comparable, filtered, grouped, keeping, result_of
 
 if TYPE_CHECKING:
     from geodist.sql.planner import Planner
@@ -90,12 +89,15 @@ def _pairing(planner: "Planner", left: Node, right: Node, conditions: Sequence[e
     equal, rest = [], []
     for condition in conditions:
         pair = equality(condition, left.schema.names, right.schema.names)
-        types = [result_of(tree, side).type for tree, side in zip(pair or (), (left, right), strict=False)]
-        if pair and isinstance(condition, exp.EQ) and all(map(kind_of, types)):
+        if pair is None:
+            rest.append(condition)
+            continue
+        pair, is_key = comparable(pair, left, right)
+        if is_key and isinstance(condition, exp.EQ):
             equal.append(pair)
             continue
         rest.append(condition)
-        if pair and types[0] == types[1]:
+        if result_of(pair[0], left).type == result_of(pair[1], right).type:
             # Nulls, lists and structs are no keys, but their hashes are.
             equal.append((call("hash", pair[0]), call("hash", pair[1])))
     for condition in rest:

@@ -7,11 +7,9 @@ from sqlglot import exp
 
 from geodist.errors import GeodistError
 from geodist.operators.expressions import Reference
-from geodist.operators.syntax import call
 from geodist.partitioning.keyed import SortOrder
-from geodist.partitioning.keys import kind_of
-from geodist.plan.from_trees import dumped, dumps_in
-from geodist.plan.nodes import Limit, Node, Offset, Sort
+from geodist.plan.from_trees import dumped, dumps_in, sorted_by
+from geodist.plan.nodes import Limit, Node, Offset
 from geodist.sql.aggregation import restated
 from geodist.sql.query import Names, Query, SortKey, column, names_in
 from geodist.sql.steps import as_columns, bound, filtered, grouped, keeping, projected
@@ -101,17 +99,13 @@ def _numbered_between(
 
 
 def _sorted(plan: Node, order: Sequence[SortKey], used: set[str], names: Names) -> Node:
-    """A sort puts nulls last and takes only simple types, so other orders get keys that say the same."""
+    """A sort puts nulls last, so the other way round takes a key of its own."""
     plan, columns = as_columns(plan, [key.tree for key in order], names)
     downs: dict[exp.Expr, bool] = {}
     for name, key in zip(columns, order, strict=True):
         value: exp.Expr = column(name)
         if key.nulls_first:
             downs.setdefault(negated(is_null(value)), False)
-        if kind_of(plan.schema[name].type) is None:
-            direction = f"{'DESC' if key.descending else 'ASC'} NULLS LAST"
-            downs.setdefault(call("create_sort_key", value, exp.Literal.string(direction)), False)
-        else:
-            downs.setdefault(value, key.descending)
+        downs.setdefault(value, key.descending)
     plan, keys = as_columns(plan, list(downs), names)
-    return Sort(keeping(plan, {*used, *keys}), SortOrder(tuple(keys), descending=tuple(downs.values())))
+    return sorted_by(keeping(plan, {*used, *keys}), SortOrder(tuple(keys), descending=tuple(downs.values())))

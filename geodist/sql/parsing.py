@@ -10,6 +10,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 from geodist.errors import GeodistError, explained
 from geodist.operators.parser import DIALECT, parse_tokens
 from geodist.operators.syntax import Params, bind_values
+from geodist.plan.nodes import Node
 
 MAX_CHARACTERS = 4_000_000
 PARTITIONING_MARK = "by "
@@ -64,6 +65,11 @@ def parse_statement(text: str, params: Params) -> exp.Expr | Explain:
         raise GeodistError(f"Expected one SQL statement, and got {len(statements)}.")
     [statement] = statements
     bind_values(statement, params, "The statement")
+    for mark in statement.find_all(exp.Placeholder):
+        if isinstance(mark.parent, exp.Table) and not isinstance(value := mark.meta["value"], Node):
+            raise GeodistError(
+                f"A parameter in FROM is a Table, not a {type(value).__name__}. Make one with db.create_table."
+            )
     return Explain(statement, analyze) if explains else statement
 
 

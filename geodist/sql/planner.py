@@ -8,15 +8,26 @@ from functools import reduce
 from sqlglot import exp
 
 from geodist.errors import GeodistError
-from geodist.operators.conditions import cannot_fail
+from geodist.operators.conditions import cannot_fail, reads_geometry_from_text
 from geodist.operators.expressions import Reference
-from geodist.operators.syntax import arguments_of
+from geodist.operators.syntax import arguments_of, call
 from geodist.plan.nodes import Node
 from geodist.sql.aggregation import aggregate
 from geodist.sql.analysis import Analysis, distinct_labels
 from geodist.sql.joins import join
 from geodist.sql.outputs import plan_outputs
-from geodist.sql.query import Names, Query, Source, Subquery, column, has_subquery, names_in, subquery_number
+from geodist.sql.query import (
+    EARLY,
+    Names,
+    Query,
+    Source,
+    Subquery,
+    column,
+    early,
+    has_subquery,
+    names_in,
+    subquery_number,
+)
 from geodist.sql.sources import plan_source
 from geodist.sql.spatial_conditions import spatial
 from geodist.sql.spatial_joins import indexed_filter
@@ -46,6 +57,7 @@ class Planner:
     names: Names
     subqueries: list[Subquery]
     distances: dict[frozenset[exp.Expr], str] = field(default_factory=dict)  # Those that a join has measured.
+    unchecked: set[exp.Expr] = field(default_factory=set)  # Conditions that have kept the rows on which they fail.
     _planned: int = 0
     _doublings: int = 0
 
@@ -75,7 +87,9 @@ class Planner:
 
     def restrict(self, plan: Node, conditions: Sequence[exp.Expr]) -> Node:
         """Keep the rows that meet all conditions. Those that are cheap or indexed go first."""
-        plain = [self._measured(condition, plan) for condition in conditions if not has_subquery(condition)]
+        first = next((place for place, each in enumerate(conditions) if has_subquery(each)), len(conditions))
+        later = [condition for condition in conditions[first:] if not has_subquery(condition)]
+        plain = [self._measured(self._lenient(c, plan), plan) for c in (*conditions[:first], *early(later))]
         plain = [simplified(condition, plan.schema) for condition in plain if condition != exp.true()]
         # What may fail stays behind what was written before it, which may be its guard.
         harmless = [condition for condition in plain if cannot_fail(condition, plan.schema)]
@@ -87,7 +101,23 @@ class Planner:
             plan = self._kept(plan, condition)
         for condition in filter(has_subquery, conditions):
             plan = keeping(self._kept_by_subquery(plan, condition), plan.schema.names)
-        return plan
+        return self.recheck(plan, later)
+
+    def recheck(self, plan: Node, conditions: Sequence[exp.Expr]) -> Node:
+        """Applies those of some `early` conditions that have kept rows on which they fail."""
+        again = [condition for condition in conditions if condition in self.unchecked]
+        return self.restrict(plan, again) if again else plan
+
+    def _lenient(self, condition: exp.Expr, plan: Node) -> exp.Expr:
+        """A condition that runs early must not fail on a row that the join will remove, so it keeps that row."""
+        if not condition.meta.get(EARLY) or spatial(condition):
+            return condition
+        if cannot_fail(simplified(condition, plan.schema), plan.schema, trusts_geometry=True):
+            return condition
+        self.unchecked.add(condition)
+        if any(map(reads_geometry_from_text, condition.walk())):  # That happens outside DuckDB, and so outside TRY.
+            return exp.true()
+        return call("coalesce", call("try", exp.Is(this=exp.paren(condition), expression=exp.true())), exp.true())
 
     def prepare(self, plan: Node, trees: Sequence[exp.Expr]) -> tuple[Node, list[exp.Expr]]:
         """Join in what the expressions' subqueries give, and restate the expressions without them."""

@@ -10,6 +10,7 @@ from sqlglot import exp
 from geodist.operators.syntax import call
 from geodist.plan.nodes import Node
 
+EARLY = "early"
 _SUBQUERY = "subquery "  # No function of SQL has a space in its name.
 
 
@@ -137,6 +138,14 @@ def subquery_call(number: int, operands: Sequence[exp.Expr], outer: Iterable[str
 def subquery_number(node: exp.Expr) -> int | None:
     is_subquery = isinstance(node, exp.Anonymous) and isinstance(node.this, str) and node.this.startswith(_SUBQUERY)
     return int(node.name.removeprefix(_SUBQUERY)) if is_subquery else None
+
+
+def early(conditions: Iterable[exp.Expr]) -> list[exp.Expr]:
+    """Copies that are marked as running ahead of a join. `Planner.recheck` must follow the join."""
+    copies = [condition.copy() for condition in conditions]
+    for condition in copies:
+        condition.meta[EARLY] = True
+    return copies
 
 
 def has_subquery(tree: exp.Expr) -> bool:

@@ -45,13 +45,18 @@ class Scope:
             raise GeodistError(f"The column {label!r} is ambiguous. It may mean {choices}.")
         return found[0] if found else None
 
+    def has(self, label: str, table: str) -> bool:
+        return self.own(label, table) is not None or (self.parent is not None and self.parent.has(label, table))
+
     def find(self, parts: list[str]) -> exp.Expr | None:
         """A column, with or without its table, and then any fields of a struct."""
         qualified = self.own(parts[1], parts[0]) if len(parts) > 1 else None
-        if found := qualified or self.own(parts[0]):
+        # A table further out goes before a column here that has the table's name.
+        is_outer = len(parts) > 1 and self.parent is not None and self.parent.has(parts[1], parts[0])
+        if found := qualified or (None if is_outer else self.own(parts[0])):
             tree = found.tree.copy()
             for part in parts[2 if qualified else 1 :]:
-                tree = exp.StructExtract(this=tree, expression=exp.Literal.string(part))
+                tree = exp.Bracket(this=tree, expressions=[exp.Literal.string(part)])
             return tree
         is_our_table = len(parts) > 1 and any(_belongs(each, parts[0]) for each in self.fields)
         if self.parent and not is_our_table and (outer := self.parent.find(parts)):

@@ -8,7 +8,8 @@ from sqlglot import exp
 
 from geodist.geometry.schema import Column
 from geodist.operators import engine
-from geodist.operators.expressions import Constant, Expression, Reference, Sql
+from geodist.operators.casts import cast_to
+from geodist.operators.expressions import Constant, Expression, Reference
 from geodist.operators.syntax import call
 from geodist.plan.join_nodes import common_column, united
 from geodist.plan.nodes import Node, Project
@@ -16,6 +17,7 @@ from geodist.sql.query import Names, SetOperation, column
 from geodist.sql.steps import adding, constant, filtered, grouped, keeping, projected
 from geodist.sql.trees import negated
 from geodist.sql.windows import row_number, windowed
+from geodist.values.types import NANOSECONDS
 
 
 def plan_set_operation(operation: SetOperation, operands: list[Node], names: Names) -> Node:
@@ -52,17 +54,17 @@ def _alike(name: str, given: list[Column | None]) -> list[Expression]:
     """The columns in one type, which DuckDB chooses."""
     known = [replace(each, name=name) for each in given if each] or [Column(name, pa.int32())]
     types = {f"c{i}": kind for i, kind in enumerate(dict.fromkeys(each.type for each in known))}
-    result, cast = known[0], ""
-    if any(each.is_geometry for each in known):
+    result = known[0]
+    if any(each.is_geometry or each.type == NANOSECONDS for each in known):
         result = reduce(common_column, known)
     elif len(types) > 1:
         query = " UNION ALL ".join(f"SELECT {alias} FROM rows" for alias in types)
         [described] = engine.describe(query, types, {}, f"The columns named {name!r} have incompatible types")
-        result, cast = Column(name, described.type), f"CAST(given AS {described.sql_type})"
+        result = Column(name, described.type)
 
     def converted(source: Column | None) -> Expression:
         if source is None:
             return Constant(replace(result, may_be_null=True), pa.nulls(1, result.type))
-        return Reference(source) if source.type == result.type else Sql(result, {"given": Reference(source)}, cast, {})
+        return cast_to(Reference(source), result.type)
 
     return [converted(source) for source in given]

@@ -9,7 +9,7 @@ from geodist.errors import GeodistError
 from geodist.plan.nodes import Node
 from geodist.sql.joins import is_indexed, join, reads_only
 from geodist.sql.parsing import unsupported
-from geodist.sql.query import Inner, Joined, Leaf, Query, SetOperation, Source, names_in
+from geodist.sql.query import Inner, Joined, Leaf, Query, SetOperation, Source, early, names_in
 from geodist.sql.set_operations import plan_set_operation
 from geodist.sql.spatial_conditions import is_nearest, spatial
 from geodist.sql.subqueries import lateral_join
@@ -49,25 +49,26 @@ def _joined(planner: "Planner", source: Joined, conditions: Sequence[exp.Expr]) 
     on_left = before_the_join(source.left, source.how in ("right", "outer"))
     on_right = before_the_join(source.right, source.how in ("left", "outer"))
     later = [c for c in conditions if c not in on_left and c not in on_right]
-    left = plan_source(planner, source.left, on_left)
+    left = plan_source(planner, source.left, early(on_left))
     if source.is_lateral:
         assert isinstance(source.right, Query)
         joined = lateral_join(planner, left, source.right, source.how, source.conditions)
-        return planner.restrict(joined, [*on_right, *later])
-    right = plan_source(planner, source.right, on_right)
-    return planner.restrict(join(planner, left, right, source.how, source.conditions), later)
+        return planner.recheck(planner.restrict(joined, [*on_right, *later]), on_left)
+    right = plan_source(planner, source.right, early(on_right))
+    joined = join(planner, left, right, source.how, source.conditions)
+    return planner.restrict(joined, [c for c in conditions if c in later or c in planner.unchecked])
 
 
 def _inner(planner: "Planner", sources: Sequence[Source], conditions: list[exp.Expr]) -> Node:
     _require_own(conditions, set().union(*(source.names for source in sources)))
     if len(sources) > MAX_TABLES:
         raise GeodistError(f"One FROM clause may join {MAX_TABLES} tables. Store a part of it with db.create_table.")
-    parts = []
+    parts, written = [], conditions
     for source in sources:
         # The rows among which ST_KNN searches are filtered only after it.
         spanning = [c for c in conditions if not reads_only(c, source.names)]
         own = [] if source.names & _searched(spanning) else [c for c in conditions if c not in spanning]
-        parts.append(plan_source(planner, source, own))
+        parts.append(plan_source(planner, source, early(own)))
         conditions = [c for c in conditions if c not in own]
     while len(parts) > 1:
         left, right = _next_pair(parts, conditions)
@@ -76,7 +77,7 @@ def _inner(planner: "Planner", sources: Sequence[Source], conditions: list[exp.E
         conditions = [c for c in conditions if c not in ready]
         joined = join(planner, left, right, "inner", ready)
         parts = [joined if part is left else part for part in parts if part is not right]
-    return parts[0]
+    return planner.recheck(parts[0], written)
 
 
 def _next_pair(parts: list[Node], conditions: list[exp.Expr]) -> tuple[Node, Node]:

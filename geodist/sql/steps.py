@@ -3,18 +3,25 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import pyarrow as pa
 from sqlglot import exp
 
 from geodist.geometry.schema import Column, Schema
 from geodist.operators.binding import bind
+from geodist.operators.casts import compared_type
 from geodist.operators.conditions import bind_condition
+from geodist.operators.engine import sql_type
 from geodist.operators.expressions import Constant, Expression, Reference
-from geodist.operators.syntax import arguments_of, to_sql
+from geodist.operators.syntax import arguments_of, cast, to_sql
+from geodist.partitioning.keys import kind_of
 from geodist.plan import from_trees
 from geodist.plan.nodes import Filter, Node, Project
 from geodist.sql.query import Names
 from geodist.sql.trees import rewritten
 from geodist.sql.values import ONE_ROW
+from geodist.values.arrays import exported
+
+Equality = tuple[exp.Expr, exp.Expr]
 
 
 def simplified(tree: exp.Expr, schema: Schema) -> exp.Expr:
@@ -50,7 +57,11 @@ def value_of(tree: exp.Expr) -> Any:
     """A constant in Python's terms. DuckDB is asked only if there is something to compute."""
     if isinstance(tree, exp.Placeholder):
         return tree.meta["value"]
-    return tree.to_py() if isinstance(tree, exp.Literal | exp.Boolean) else constant(tree).value[0].as_py()
+    return (
+        tree.to_py()
+        if isinstance(tree, exp.Literal | exp.Boolean)
+        else exported(pa.chunked_array(constant(tree).value))[0].as_py()
+    )
 
 
 def filtered(plan: Node, condition: exp.Expr) -> Node:
@@ -83,6 +94,17 @@ def as_columns(plan: Node, trees: Sequence[exp.Expr], names: Names) -> tuple[Nod
     added = {tree: names.fresh(to_sql(tree).replace('"', "")[:40]) for tree in computed}
     plan = adding(plan, {name: bound(tree, plan) for tree, name in added.items()})
     return plan, [added.get(tree, tree.name) for tree in trees]
+
+
+def comparable(pair: Equality, left: Node, right: Node) -> tuple[Equality, bool]:
+    """The two sides of `=` with the casts that it makes, and whether they can be a join's keys."""
+    ours, theirs = result_of(pair[0], left), result_of(pair[1], right)
+    if (kind := compared_type(ours, theirs)) is None:
+        return pair, bool(kind_of(ours.type) and kind_of(theirs.type))
+    a, b = (
+        tree if own.type == kind else cast(tree, sql_type(kind)) for tree, own in zip(pair, (ours, theirs), strict=True)
+    )
+    return (a, b), kind_of(kind) is not None
 
 
 def as_keys(plan: Node, trees: Sequence[exp.Expr], names: Names) -> tuple[Node, tuple[str, ...]]:

@@ -15,7 +15,7 @@ from geodist.sql.correlation import Linked, correlated, split
 from geodist.sql.joins import join, key_join
 from geodist.sql.parsing import unsupported
 from geodist.sql.query import Item, Query, Subquery, column, names_in
-from geodist.sql.steps import adding, bound, constant, grouped, keeping, projected
+from geodist.sql.steps import adding, as_columns, bound, comparable, constant, grouped, keeping, projected
 from geodist.sql.trees import case, compared, has_window, is_null
 
 if TYPE_CHECKING:
@@ -157,7 +157,15 @@ def _is_among(planner: "Planner", plan: Node, query: Query, operand: exp.Expr) -
         values = grouped(_rows(planner, linked, query), [*linked.inner_keys, value], {})
         equal = [(column(a), column(b)) for a, b in zip(linked.outer_keys, linked.inner_keys, strict=True)]
         marked = adding(values, {mark: constant(exp.true())})
-        joined = key_join(linked.outer, marked, "left", [*equal, (operand, column(value))], planner.names)
+        pair, is_key = comparable((operand, column(value)), linked.outer, marked)
+        if pair[1] != column(value):  # Values that differ may be equal once they are cast.
+            distinct, [key] = as_columns(values, [pair[1]], planner.names)
+            marked = adding(grouped(distinct, [*linked.inner_keys, key], {}), {mark: constant(exp.true())})
+            pair = pair[0], column(key)
+        if is_key:
+            joined = key_join(linked.outer, marked, "left", [*equal, pair], planner.names)
+        else:
+            joined = join(planner, linked.outer, marked, "left", [compared(exp.EQ, *each) for each in (*equal, pair)])
         return keeping(joined, [*linked.outer.schema.names, mark])
 
     return correlated(planner, plan, query, finish, names_in(operand)), column(mark)

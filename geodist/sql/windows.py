@@ -10,6 +10,7 @@ from geodist.operators.binding import Scope
 from geodist.operators.expressions import Sql
 from geodist.operators.syntax import function_name, to_sql
 from geodist.plan.nodes import Node, Window
+from geodist.plan.sorted_inputs import in_input_order
 from geodist.sql.query import Names, SortKey, column
 from geodist.sql.steps import as_columns, simplified
 
@@ -28,6 +29,7 @@ def row_number(keys: Sequence[str], order: Sequence[SortKey]) -> exp.Expr:
 
 def windowed(plan: Node, windows: Mapping[str, exp.Expr], names: Names) -> Node:
     """Adds a column for each. Those with the same keys share a step."""
+    plan, windows = in_input_order(plan, windows)
     by_keys: dict[frozenset[exp.Expr], list[str]] = defaultdict(list)
     for name, window in windows.items():
         by_keys[frozenset(_keys(window))].append(name)

@@ -6,6 +6,7 @@ from geodist.api.database import Database
 from geodist.api.session import Session
 from geodist.api.statements.tables import scanner, table_name
 from geodist.api.table import Table
+from geodist.api.typing_columns import change_table
 from geodist.cluster.changing import append_rows, edit_rows
 from geodist.errors import GeodistError
 from geodist.plan.nodes import Node, Rows
@@ -28,7 +29,7 @@ def change_rows(session: Session, statement: exp.Insert | exp.Update | exp.Delet
     if not statement.this:
         raise GeodistError("DELETE needs FROM and a table.")
     with session.job(writes=True) as job:
-        session.folder.atomically(attempt)
+        change_table(session, attempt)
 
 
 def create_table(session: Session, statement: exp.Create) -> None:

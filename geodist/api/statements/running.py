@@ -32,7 +32,7 @@ def run_statement(session: Session, text: str, params: Params = None) -> Table |
     if params is None and isinstance(text, str) and (known := kept.get(text)):
         return Table(session, known)
     with explained("The statement is nested too deeply", RecursionError):
-        match statement := parse_statement(text, params):
+        match statement := parse_statement(text, _with_plans(params)):
             case Explain(query, analyze):
                 steps = Table(session, plan_query(query, scanner(session))).explain(analyze)
                 return _listing(session, {"plan": steps.splitlines()})
@@ -60,6 +60,15 @@ def run_statement(session: Session, text: str, params: Params = None) -> Table |
                 words = " ".join(statement.sql("duckdb", comments=False).split()[:2])
                 raise unsupported(f"The statement {words} ...", "Use `with db.transaction():`." * is_transaction)
     return None
+
+
+def _with_plans(params: Params) -> Params:
+    def planned(value: object) -> object:
+        return value._newest if isinstance(value, Table) else value
+
+    if isinstance(params, Mapping):
+        return {name: planned(value) for name, value in params.items()}
+    return list(map(planned, params)) if isinstance(params, list | tuple) else params
 
 
 def _kept_plans(session: Session) -> dict[str, Node]:
