@@ -35,7 +35,7 @@ def test_guards(tables, risky):
         f"SELECT id FROM a WHERE id IN (FROM good) AND {risky}",
     ]:
         assert rows_of(tables.sql(query)) == [(2,)], query
-    assert tables["a"].filter("abs(v) > 0").filter(risky).count() == 1
+    assert tables["a"].filter("abs(v) > 0").filter(risky.removeprefix("a.")).count() == 1
 
 
 def test_a_row_that_the_join_keeps_still_fails(tables):
