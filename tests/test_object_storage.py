@@ -13,6 +13,7 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import geopandas as gpd
 import numpy as np
@@ -26,7 +27,7 @@ from s3_server import READER, SECRET, WRITER, Server, refusal
 
 import geodist as gd
 from geodist.cli.main import main
-from geodist.storage import leases
+from geodist.storage import bucket, leases
 from geodist.storage.object_store import ObjectStore
 
 NO_SETTINGS = {
@@ -257,6 +258,27 @@ def test_a_commit_whose_answer_is_lost_counts_once(db, server, monkeypatch):
     monkeypatch.setattr(server, "meddle", lose_once)
     db["a"].append(rows(3))
     assert (ids(db["a"]), db.version) == ([1, 2, 3], 2)
+
+
+def test_a_busy_server_is_asked_again_for_ten_seconds_and_more(db, server, monkeypatch):
+    """The clock is the count of refusals, each of which stands for a second."""
+    refusals, most = [], 12
+
+    def shed_load(request, answer):
+        if len(refusals) >= most:
+            return answer()
+        refusals.append(request.path)
+        return refusal(503, "ServiceUnavailable")
+
+    monkeypatch.setattr(bucket, "time", SimpleNamespace(monotonic=lambda: len(refusals), sleep=lambda _: None))
+    monkeypatch.setattr("botocore.retries.standard.ExponentialBackoff.delay_amount", lambda *_: 0)
+    monkeypatch.setattr(server, "meddle", shed_load)
+    db["a"].append(rows(3))
+    assert (ids(db["a"]), db.version, len(refusals)) == ([1, 2, 3], 2, 12)
+    most = 10**6
+    with pytest.raises(gd.GeodistError, match="ServiceUnavailable|Service Unavailable"):
+        ids(db["a"])
+    most = 0
 
 
 def test_a_commit_that_arrives_after_its_writer_gave_up_is_whole(db, other, server, put, monkeypatch):

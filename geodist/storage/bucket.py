@@ -1,7 +1,9 @@
 """Requests to an S3-compatible server. They go past fsspec's caches, and their errors show no secret."""
 
 import os
+import random
 import re
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -13,6 +15,8 @@ from geodist.errors import GeodistError, explained
 _SCHEME = "s3://"
 _MOST_DELETED = 1000  # In one request.
 _CONFIG = {"retries": {"mode": "standard", "total_max_attempts": 3}, "max_pool_connections": 64}
+_BUSY = (429, 500, 502, 503, 504)
+_PATIENCE_SECONDS = 20
 _SECRET_OPTION = re.compile("key|secret|token|password|username", re.IGNORECASE)
 _SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 _LOGIN = re.compile(r"(?<=://)[^/\s]*@")
@@ -106,20 +110,24 @@ class Bucket:
         return answer
 
     def _asking(self, call: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-        try:
-            return call(*arguments, **keywords)
-        except MemoryError:
-            raise
-        except Exception as error:  # botocore and aiohttp each have kinds of their own.
-            failure = self._plain(error)
-        raise failure  # Out here it has no context, which might show a request.
+        """botocore's own attempts may be over within a second, and a server that sheds load is busy for longer."""
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            try:
+                return call(*arguments, **keywords)
+            except MemoryError:
+                raise
+            except Exception as error:  # botocore and aiohttp each have kinds of their own.
+                failure, is_busy = self._plain(error), _status(error) in _BUSY
+            if not is_busy or time.monotonic() > deadline:
+                raise failure  # Out here it has no context, which might show a request.
+            time.sleep(random.random())
 
     def _plain(self, error: Exception) -> OSError:
-        response = getattr(error.__cause__, "response", None) or {}
-        code, told = response.get("Error", {}).get("Code"), self._told(error)
+        code, told = _response(error).get("Error", {}).get("Code"), self._told(error)
         if code == "NoSuchBucket":
             return OSError(f"there is no bucket {self._name!r}. geodist makes none")
-        if response.get("ResponseMetadata", {}).get("HTTPStatusCode") == 412:
+        if _status(error) == 412:
             return Taken(told)
         if isinstance(error, PermissionError):
             return PermissionError(f"the server refuses these credentials ({code}): {told}")
@@ -130,6 +138,14 @@ class Bucket:
         for secret in filter(None, map(str.strip, self._secrets)):
             text = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", "***", text)
         return text
+
+
+def _response(error: Exception) -> dict[str, Any]:
+    return getattr(error.__cause__, "response", None) or {}
+
+
+def _status(error: Exception) -> object:
+    return _response(error).get("ResponseMetadata", {}).get("HTTPStatusCode")
 
 
 def _secrets(options: Mapping[str, Any]) -> Iterator[str]:
