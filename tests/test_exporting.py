@@ -50,7 +50,7 @@ def test_each_format_keeps_rows_and_their_order(anywhere, tmp_path):
     frame = places()
     table = anywhere.create_table("places", frame, partition=gd.AdaptiveGrid(5)).sort("n", descending=True)
     for suffix in [*SUFFIXES, "/"]:
-        table.to_file(f"{tmp_path}/places{suffix}")
+        table.to_file(f"{tmp_path}/places{suffix}", crs=frame.crs)
         back = read(tmp_path / f"places{suffix}")
         assert back["n"].tolist() == frame["n"].tolist()[::-1], suffix
         assert back["name"].fillna("-").tolist() == frame["name"].fillna("-").tolist()[::-1], suffix
@@ -236,7 +236,9 @@ def test_values_that_gdal_has_no_type_for_become_text(db, tmp_path, suffix):
         (".shp", {"wkts": ["POINT (0 0)", "POINT Z (0 0 1)"]}, "Point Z"),
         (".fgb", {"wkts": ["POINT (0 0)", "POINT Z (0 0 1)"]}, "Z values"),
         (".geojson", {"wkts": ["POINT M (0 0 1)"]}, "M values"),
-        (".geojson", {"crs": "+proj=laea +lat_0=12 +lon_0=34"}, "no code"),
+        (".geojson", {"n": [float("inf")]}, "infinite"),
+        (".kml", {"text": ["a\1b"]}, "control"),
+        (".kml", {"a<b": [1]}, "a<b"),
         (".gpkg", {"text": ["a\0b"]}, "NUL"),
     ],
 )

@@ -1,9 +1,13 @@
 """Writes a query's rows to files."""
 
 import codecs
+import gzip
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from geodist.api.cursor import Cursor
 from geodist.api.session import Session
@@ -16,7 +20,8 @@ from geodist.formats.writers.contents import Contents
 from geodist.formats.writers.drivers import Driver, GeoPackage
 from geodist.formats.writers.parquet import COMPRESSIONS, write_parquet
 from geodist.formats.writers.parquet_parts import join_parts
-from geodist.formats.writers.targets import drafted_file, drafted_folder
+from geodist.formats.writers.targets import PARQUET_SUFFIXES, drafted_file, drafted_folder
+from geodist.geometry.crs import Crs, parse_crs, same_crs
 from geodist.geometry.schema import Schema
 from geodist.operators.exporting import Stage, WritePart
 from geodist.operators.sinks import Sink, T
@@ -31,12 +36,12 @@ from geodist.storage.store import Scratch
 
 def check_flags(**flags: object) -> None:
     for name, value in flags.items():
-        if not isinstance(value, bool):
-            raise GeodistError(f"{name} is True or False, not {value!r}.")
+        if not isinstance(value, bool | np.bool_):
+            raise GeodistError(f"{name} is True or False, not {value!r:.200}.")
 
 
 def check_compression(compression: str | None) -> str:
-    if compression not in (None, *COMPRESSIONS):
+    if not isinstance(compression, str | None) or compression not in (None, *COMPRESSIONS):
         raise unknown("compression", compression, COMPRESSIONS)
     return compression or "none"
 
@@ -64,21 +69,33 @@ def write_parquet_folder(session: Session, plan: Node, target: Path, overwrite: 
 
 
 def write_csv(cursor: Cursor, schema: Schema, target: Path, overwrite: bool, spreadsheet: bool) -> None:
-    with drafted_file(target, overwrite) as draft, draft.open("wb") as file:
+    if (suffix := target.suffix.lower()) in (".zip", ".bz2", ".xz", ".zst", ".xlsx", *PARQUET_SUFFIXES):
+        raise GeodistError(f"to_csv writes plain text, or gzip if the name ends in .gz, and not {suffix}.")
+    with (
+        drafted_file(target, overwrite) as draft,
+        draft.open("wb") as plain,
+        gzip.GzipFile(target.name, "wb", 6, plain) if suffix == ".gz" else plain as file,
+    ):
         file.write(codecs.BOM_UTF8 if spreadsheet else b"")  # Without it, Excel guesses another encoding.
         with closing(tracked("write", cursor.batches())) as batches:
             file.writelines(csv_chunks(batches, schema, spreadsheet))
 
 
 def write_with_gdal(
-    session: Session, plan: Node, target: Path, driver: Driver, layer: str | None, overwrite: bool
+    session: Session, plan: Node, target: Path, driver: Driver, layer: str | None, overwrite: bool, keeps_crs: bool
 ) -> None:
     """The rows wait in the scratch folder until their geometry types and widths are known."""
     from geodist.formats.writers.layers import copy_other_layers, package_state, text_columns, write_layer
 
-    schema = plan.schema
+    schema, lonlat = plan.schema, None
+    if driver.is_lonlat and schema.crs is not None and not same_crs(schema.crs, wgs84 := parse_crs("EPSG:4326")):
+        if keeps_crs and not driver.states_crs:
+            raise GeodistError(f"{driver.title} has only longitude and latitude. Leave out crs=.")
+        if not keeps_crs:
+            columns = (replace(c, crs=wgs84) if c.name == schema.geometry else c for c in schema.columns)
+            schema, lonlat = replace(schema, columns=tuple(columns)), wgs84
     driver.check_schema(schema)
-    if layer is not None and not (isinstance(layer, str) and layer):
+    if layer is not None and not (isinstance(layer, str) and layer.strip() and layer.isprintable()):
         raise GeodistError(f"layer is a name, not {layer!r}.")
     state = package_state(target) if isinstance(driver, GeoPackage) else None
     adds_layer = layer is not None and state is not None
@@ -86,7 +103,12 @@ def write_with_gdal(
         name = layer or target.stem
         if adds_layer:
             name = copy_other_layers(target, draft, name, overwrite)
-        segments, contents = staged(job, plan)
+        segments, contents = staged(job, plan, lonlat)
+        if driver.is_lonlat and schema.crs is None and not contents.may_be_lonlat:
+            raise GeodistError(
+                f"{driver.title} is read as longitude and latitude, which these coordinates cannot be, and the table "
+                "has no CRS to reproject them from. Declare it with set_crs, or write a GeoPackage."
+            )
         texts = text_columns(driver, schema, contents)
         is_sorted = any(isinstance(node, Sort) for node in optimize(plan, True).walk())
         with closing(tracked("write", segments, len(segments))) as parts:
@@ -96,10 +118,10 @@ def write_with_gdal(
             raise GeodistError(f"Another program changed {target} during the export, so it was left as it is.")
 
 
-def staged(job: HeldJob, plan: Node) -> tuple[list[Segment], Contents]:
+def staged(job: HeldJob, plan: Node, lonlat: Crs = None) -> tuple[list[Segment], Contents]:
     """All rows, in order, in the job's scratch folder."""
     segments, contents = [], Contents()
-    for piece in _drain(job, plan, Stage(plan.schema, job.scratch, job.batch_bytes)):
+    for piece in _drain(job, plan, Stage(plan.schema, job.scratch, job.batch_bytes, lonlat)):
         for segment, found in piece:
             segments.append(segment)
             contents.add(found)

@@ -105,22 +105,32 @@ class Results(TableBase):
         with self._cursor(plan, None) as cursor:
             exporting.write_csv(cursor, plan.schema, target, overwrite, spreadsheet)
 
-    def to_file(self, path: str | os.PathLike[str], *, layer: str | None = None, overwrite: bool = False) -> None:
-        """Write .gpkg, .fgb, .geojson, .shp, .csv or .parquet. With `layer`, a GeoPackage keeps its other layers."""
+    def to_file(
+        self, path: str | os.PathLike[str], *, layer: str | None = None, overwrite: bool = False, crs: object = None
+    ) -> None:
+        """Write the format that the suffix names, such as .gpkg. With `layer`, a GeoPackage keeps its other layers.
+
+        `crs` reprojects. Without it, GeoJSON and KML are in longitude and latitude, and others in the table's CRS.
+        """
         from geodist.api import exporting
-        from geodist.formats.writers.drivers import DRIVERS
+        from geodist.api.reshaping import with_crs
+        from geodist.formats.writers.suffixes import DRIVERS
+        from geodist.geometry.crs import parse_crs
 
         exporting.check_flags(overwrite=overwrite)
-        target = target_path(path)
+        target, rows = target_path(path), self
         suffix = target.suffix.lower()
-        if layer is not None and suffix not in (".gpkg", ".fgb", ".geojson", ".json"):
-            raise GeodistError(f"layer= is for GeoPackage, FlatGeobuf and GeoJSON, and not for {target.name}.")
+        if layer is not None and suffix not in (".gpkg", ".fgb", ".geojson", ".json", ".kml"):
+            raise GeodistError(f"layer= is for GeoPackage, FlatGeobuf, GeoJSON and KML, and not for {target.name}.")
+        if crs is not None:
+            self._newest.schema.require_geometry("crs=")
+            rows = self._then(with_crs(self._newest, "ST_Transform", parse_crs(crs)))
         if suffix in PARQUET_SUFFIXES or os.fspath(path).endswith(("/", os.sep)):
-            self.to_parquet(path, overwrite=overwrite)
-        elif suffix == ".csv":
-            self.to_csv(path, overwrite=overwrite)
-        elif suffix in DRIVERS:
-            exporting.write_with_gdal(self._session, self._outgoing, target, DRIVERS[suffix], layer, overwrite)
+            rows.to_parquet(path, overwrite=overwrite)
+        elif target.name.lower().endswith((".csv", ".csv.gz")):
+            rows.to_csv(path, overwrite=overwrite)
+        elif driver := DRIVERS.get(suffix):
+            exporting.write_with_gdal(self._session, rows._outgoing, target, driver, layer, overwrite, crs is not None)
         else:
             raise unknown("file suffix", suffix, [*DRIVERS, ".csv", ".parquet"])
 

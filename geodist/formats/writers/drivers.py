@@ -1,6 +1,7 @@
 """The formats that GDAL writes: what each can hold, and how it is set up. Each refuses what it would lose."""
 
 from collections import Counter
+from pathlib import Path
 from typing import ClassVar
 
 import pyarrow as pa
@@ -10,7 +11,6 @@ from geodist.errors import GeodistError
 from geodist.formats.writers.contents import Contents, gdal_type
 from geodist.formats.writers.parquet import unused_name
 from geodist.geometry.buffers import byte_buffers
-from geodist.geometry.crs import to_pyproj
 from geodist.geometry.schema import Column, Schema
 from geodist.geometry.type_names import flavours, has_measures
 
@@ -19,6 +19,8 @@ class Driver:
     name: ClassVar[str]
     title: ClassVar[str]
     needs_geometry: ClassVar[bool] = True
+    is_lonlat: ClassVar[bool] = False  # Whether its readers expect longitude and latitude.
+    states_crs: ClassVar[bool] = False  # Whether it can name another CRS all the same.
     companions: ClassVar[tuple[str, ...]] = ()
     file_options: ClassVar[dict[str, str]] = {}
 
@@ -44,10 +46,15 @@ class Driver:
         return {}
 
     def layer_type(self, types: set[str]) -> str:
-        return next(iter(types)) if len(types) == 1 and not has_measures(types) else "Unknown"
+        """Polygons among multipolygons are written as such, and so are points and lines."""
+        kinds = {f"Multi{name}" if f"Multi{name}" in types else name for name in types}
+        return next(iter(kinds)) if len(kinds) == 1 and not has_measures(types) else "Unknown"
 
     def layer_options(self, schema: Schema, contents: Contents, is_sorted: bool) -> dict[str, str]:
         return {}
+
+    def finish(self, path: Path) -> None:
+        """Called when GDAL has written the file."""
 
     def cannot_hold(self, what: str, fix: str) -> GeodistError:
         return GeodistError(f"{self.title} cannot hold {what}. {fix}, or write Parquet.")
@@ -73,36 +80,14 @@ class FlatGeobuf(Driver):
 
     def layer_type(self, types: set[str]) -> str:
         self.refuse_measures(types)
-        if len(types) > 1 and "Z" in flavours(types):
+        if (kind := super().layer_type(types)) == "Unknown" and "Z" in flavours(types):
             raise self.cannot_hold(f"Z values in a mix of {_listed(types)}", "Drop them with ST_Force2D")
-        return super().layer_type(types)
+        return kind
 
     def layer_options(self, schema: Schema, contents: Contents, is_sorted: bool) -> dict[str, str]:
         # The index reorders the rows, and has no place for one without geometry.
         is_indexed = not (is_sorted or contents.lacks_geometry) and 0 < contents.rows <= self._MOST_INDEXED_ROWS
         return {"SPATIAL_INDEX": "YES" if is_indexed else "NO"}
-
-
-class GeoJson(Driver):
-    name = title = "GeoJSON"
-
-    def check_schema(self, schema: Schema) -> None:
-        super().check_schema(schema)
-        if (crs := to_pyproj(schema.crs)) and not crs.to_authority(min_confidence=100):
-            raise self.cannot_hold(f"the CRS {crs.name!r}, which has no code", "Reproject with to_crs(4326)")
-
-    def field_type(self, column: Column) -> pa.DataType | None:
-        return None if column.type == pa.large_binary() else gdal_type(column)
-
-    def field_metadata(self, column: Column, contents: Contents) -> dict[str, str]:
-        return {"GDAL:OGR:subtype": "JSON"} if pa.types.is_nested(column.type) else {}
-
-    def layer_type(self, types: set[str]) -> str:
-        self.refuse_measures(types)
-        return "Unknown"
-
-    def layer_options(self, schema: Schema, contents: Contents, is_sorted: bool) -> dict[str, str]:
-        return {"SIGNIFICANT_FIGURES": "17", "AUTODETECT_JSON_STRINGS": "NO"}
 
 
 class Shapefile(Driver):
@@ -150,9 +135,6 @@ class Shapefile(Driver):
 
     def layer_options(self, schema: Schema, contents: Contents, is_sorted: bool) -> dict[str, str]:
         return {"ENCODING": "UTF-8", "2GB_LIMIT": "YES"}
-
-
-DRIVERS = {".gpkg": GeoPackage(), ".fgb": FlatGeobuf(), ".geojson": GeoJson(), ".json": GeoJson(), ".shp": Shapefile()}
 
 
 def _listed(types: set[str]) -> str:

@@ -1,10 +1,13 @@
 """Streams rows into a layer through GDAL."""
 
 import shutil
+import struct
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyogrio
 from pyogrio.errors import DataLayerError, DataSourceError
 
@@ -15,6 +18,7 @@ from geodist.formats.writers.drivers import Driver, Shapefile
 from geodist.geometry.buffers import single
 from geodist.geometry.crs import to_pyproj
 from geodist.geometry.schema import Column, Schema
+from geodist.geometry.wkb import WKB, survey
 
 _ERRORS = (DataSourceError, DataLayerError, RuntimeError)
 _BATCH_ROWS = 1 << 15  # Ctrl-C is noticed between batches.
@@ -38,19 +42,27 @@ def write_layer(
     """The tables have their `text_columns` as text."""
     texts = text_columns(driver, schema, contents)
     kinds = [pa.large_string() if c in texts else driver.field_type(c) or c.type for c in schema.columns]
+    # GDAL misreads the fraction of a second in a timestamp before 1970, but not in its text.
     fields = pa.schema(
-        pa.field(column.name, kind, metadata=driver.field_metadata(column, contents) or None)
+        pa.field(column.name, pa.large_string(), metadata={"GDAL:OGR:type": "DateTime"})
+        if pa.types.is_timestamp(kind)
+        else pa.field(column.name, kind, metadata=driver.field_metadata(column, contents) or None)
         for column, kind in zip(schema.columns, kinds, strict=True)
     )
+    layer_type = schema.geometry and driver.layer_type(contents.geometry_types)
     failures: list[BaseException] = []
 
     def batches() -> Iterator[pa.RecordBatch]:
         try:
             for table in tables:
-                arrays = [_cast(single(table[field.name]), field.type) for field in fields]
-                for name, values in zip(fields.names, arrays, strict=True):
+                arrays = {
+                    name: _cast(single(table[name]), kind) for name, kind in zip(schema.names, kinds, strict=True)
+                }
+                if schema.geometry and layer_type and layer_type.startswith("Multi"):
+                    arrays[schema.geometry] = _as_multi(arrays[schema.geometry])
+                for name, values in arrays.items():
                     driver.check_values(name, values)
-                yield from pa.Table.from_arrays(arrays, schema=fields).to_batches(_BATCH_ROWS)
+                yield from pa.table(arrays, schema=fields).to_batches(_BATCH_ROWS)
         except (Exception, KeyboardInterrupt) as error:  # It would not survive the way through GDAL.
             failures.append(error)
 
@@ -63,7 +75,7 @@ def write_layer(
             layer=layer,
             driver=driver.name,
             geometry_name=schema.geometry,
-            geometry_type=schema.geometry and driver.layer_type(contents.geometry_types),
+            geometry_type=layer_type,
             crs=":".join(code) if code else crs and crs.to_wkt(),
             dataset_options=driver.file_options,
             layer_options=driver.layer_options(schema, contents, is_sorted),
@@ -71,9 +83,10 @@ def write_layer(
     if failures:
         raise failures[0]
     for complaint in dict.fromkeys(str(each.message) for each in complaints):
-        if isinstance(driver, Shapefile):
-            raise GeodistError(f"A shapefile cannot hold this table as it is: {complaint}")
+        if isinstance(driver, Shapefile) or "coordinate" in complaint.lower():
+            raise GeodistError(f"{driver.title} cannot hold this table as it is: {complaint}")
         notice(complaint)
+    driver.finish(path)
 
 
 def package_state(package: Path) -> tuple[int, ...] | None:
@@ -99,4 +112,14 @@ def copy_other_layers(package: Path, draft: Path, layer: str, overwrite: bool) -
 
 def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array:
     # Arrow's direct cast does not give the float that is nearest to a decimal.
-    return (values.cast(pa.string()) if pa.types.is_decimal(values.type) else values).cast(kind)
+    cast = (values.cast(pa.string()) if pa.types.is_decimal(values.type) else values).cast(kind)
+    return cast.cast(pa.large_string()) if pa.types.is_timestamp(kind) else cast
+
+
+def _as_multi(shapes: pa.Array) -> pa.Array:
+    """Makes a MultiPolygon of each Polygon, and so on."""
+    codes = survey(shapes).type_codes
+    for code in np.unique(codes[np.isin(codes % 1000, (1, 2, 3))]):
+        header, nothing = pa.array([struct.pack("<BII", 1, code + 3, 1), b""], WKB)
+        shapes = pc.if_else(codes == code, pc.binary_join_element_wise(header, shapes, nothing), shapes)
+    return shapes
