@@ -339,3 +339,23 @@ def test_plain_columns_as_geometry(db):
     for text in ("Dortmund", "GEOMETRYCOLLECTION (" * 100_000):
         with pytest.raises(gd.GeodistError, match="not WKT"):
             db.create_table("u", pa.table({"g": [text]}), geometry="g")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"replace": "no"},
+        {"region": (0, 0, 1, 1), "cut": "no"},
+        {"skip_rows": True},
+        {"skip_rows": 10**30},
+        {"decimal": np.array([1, 2])},
+        {"encoding": "idna"},
+        {"columns": {"lon": "x"}},
+    ],
+)
+def test_mistaken_options_change_nothing(db, tmp_path, options):
+    (tmp_path / "t.csv").write_text("lon,lat\n1,2\n")
+    db.create_table("t", lines(3))
+    with pytest.raises(gd.GeodistError, match=[*options][-1]):
+        db.create_table("t", tmp_path / "t.csv", **{"replace": True} | options)
+    assert db["t"].count() == 3

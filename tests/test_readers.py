@@ -296,3 +296,50 @@ def test_a_region_file_is_found_as_any_other_file(db, tmp_path):
     region.to_file(tmp_path / "r.gpkg", layer="other")
     with pytest.raises(gd.GeodistError, match="has the layers r, other"):
         db.create_table("u", points, region=tmp_path / "r.gpkg")
+
+
+@pytest.mark.parametrize("other", ["b.gpkg", "b.json", "b.parquet"])
+def test_a_zip_with_several_kinds_of_spatial_file(db, tmp_path, other):
+    (folder := tmp_path / "files").mkdir()
+    lines(3).to_file(folder / "a.shp")
+    (folder / "about.json").write_text('{"licence": "free"}')
+    assert db.create_table("one", shutil.make_archive(tmp_path / "one", "zip", folder)).count() == 3
+    db.create_table("b", lines(5)).to_file(folder / other)
+    archive = shutil.make_archive(tmp_path / "two", "zip", folder)
+    with pytest.raises(gd.GeodistError, match="several layers.*a, b"):
+        db.create_table("t", archive)
+    with pytest.raises(gd.GeodistError, match=f"also {other}"):
+        db.load_osm(archive)
+    assert [db.create_table(f"{name}2", archive, layer=name).count() for name in "ab"] == [3, 5]
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "Place,,Position,\nname,visitors,lon,lat\n",
+        "Place,Place,Position,Position\nname,visitors,lon,lat\n",
+        ",,Position,\nname,visitors,lon,lat\n",
+        "Place,Visitors,Position,\n,,lon,lat\n",
+    ],
+)
+def test_titles_for_groups_of_columns(db, tmp_path, head):
+    (path := tmp_path / "t.csv").write_text(head + "Mill,12,7.5,51.5\nHall,30,7.6,51.6\n")
+    with pytest.raises(gd.GeodistError, match="skip_rows=1"):
+        db.create_table("t", path)
+    assert db.create_table("t", path, skip_rows=1).total_bounds.tolist() == [7.5, 51.5, 7.6, 51.6]
+
+
+@pytest.mark.parametrize("suffix", [".tsv", ".psv", ".csv", ".txt"])
+def test_one_column_of_wkt_without_quotes(db, tmp_path, suffix):
+    wkts = ["LINESTRING (0 0, 1 1)", "LINESTRING (2 2, 3 3, 4 4)"]
+    (path := tmp_path / f"t{suffix}").write_text("\n".join(["wkt", *wkts]))
+    assert sorted(db.create_table("t", path).to_geopandas().geometry.to_wkt()) == wkts
+
+
+@pytest.mark.parametrize(
+    ("row", "message"), [(b"1,2,3", "Line 150002 "), (b"1,\xf6", "Line 150002 "), (b"east,2", "Row 150000 ")]
+)
+def test_an_error_in_a_csv_file_names_its_place(db, tmp_path, row, message):
+    (path := tmp_path / "t.csv").write_bytes(b"lon,lat\r\n" + b"7.125,51.25\r\n" * 150_000 + row + b"\r\n1,2\r\n")
+    with pytest.raises(gd.GeodistError, match=message):
+        db.create_table("t", path)

@@ -3,6 +3,7 @@
 from dataclasses import astuple, dataclass
 
 from geodist.api.listings import Listing
+from geodist.errors import unknown
 from geodist.partitioning.base import Partitioning
 
 
@@ -25,6 +26,8 @@ class LoadReport:
     seconds: float
 
     def __getitem__(self, layer: str) -> LayerReport:
+        if not isinstance(layer, str) or layer not in self.layers:
+            raise unknown("layer", layer, self.layers)
         return self.layers[layer]
 
     def __repr__(self) -> str:
@@ -37,8 +40,8 @@ class LoadReport:
         counts = {name: astuple(layer) for name, layer in self.layers.items()}
         *_, repaired = totals = tuple(map(sum, zip(*counts.values(), strict=True)))
         rows = [(name, *numbers[:3]) for name, numbers in [*counts.items(), ("total", totals)]]
-        notes = [f"{repaired:,} invalid geometries on the region's edge were repaired in order to be cut."] * bool(
-            repaired
-        )
+        notes = []
+        if repaired:
+            notes.append(f"{repaired:,} invalid geometries on the region's edge were repaired in order to be cut.")
         notes.append(f"Stored under {self.partitioning} in {self.seconds:.1f} s.")
         return Listing("", [("layer", "read", "no geometry", "kept"), *rows], notes)

@@ -59,7 +59,7 @@ class DbfText:
         name = name or (table and _header_code_page(table))
         try:
             return cls(_codec(str(name or "utf-8")), bool(name))
-        except LookupError:
+        except (LookupError, ValueError):
             raise GeodistError(f"Unknown text encoding {name!r} for {origin}. Give another with encoding=.") from None
 
     @property

@@ -69,7 +69,9 @@ def _from_wkt(texts: pa.Array) -> pa.Array:
         # GDAL would pass over anything that follows a geometry.
         patterns = (f"{_CURVE}|{_SHORT_PATH}", _WHOLE, _MORE_AFTER_IT)
         is_odd, is_whole, has_more = (pc.match_substring_regex(left, pattern) for pattern in patterns)
-        if is_odd.false_count or is_whole.false_count or has_more.true_count or (lines := as_lines(left)).null_count:
-            raise ValueError(f"{left[-1].as_py():.80}")
+        if is_odd.false_count or is_whole.false_count or has_more.true_count:
+            raise ValueError(f"{left[0].as_py():.80}")
+        if (lines := as_lines(left)).null_count:
+            raise ValueError(f"{left[0].as_py():.80} is malformed, or is an arc with M values, which is not supported")
         shapes = pc.replace_with_mask(shapes, is_left, lines)
     return shapes

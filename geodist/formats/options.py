@@ -1,8 +1,9 @@
 """What a user says about how to read data, and what a job lends to the readers."""
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
@@ -45,16 +46,22 @@ class ReadOptions:
     def __post_init__(self) -> None:
         for name in ("columns", "geometry", "as_text"):
             object.__setattr__(self, name, listed_names(name, getattr(self, name)))
-        for name in self.given("layer", "encoding", "x", "y", "delimiter"):
+        for name in self.given("layer", "encoding", "x", "y", "delimiter", "decimal"):
             if not isinstance(value := getattr(self, name), str):
                 raise GeodistError(f"{name}= takes text, not {value!r}.")
         if self.given("x", "y", "geometry") not in ([], ["x", "y"], ["geometry"]):
             raise GeodistError("Give both x= and y=, or geometry=.")
-        if self.delimiter is not None and not (len(self.delimiter.encode()) == 1 and self.delimiter not in '"\r\n\0'):
+        if self.delimiter is not None and not (
+            len(self.delimiter) == 1 and self.delimiter.isascii() and self.delimiter not in '"\r\n\0'
+        ):
             raise GeodistError(f"delimiter= takes one ASCII character, such as ';', not {self.delimiter!r}.")
         if self.decimal not in (None, ".", ","):
             raise GeodistError(f"decimal= takes '.' or ',', not {self.decimal!r}.")
-        if self.skip_rows is not None and not (isinstance(self.skip_rows, int) and self.skip_rows >= 0):
+        if self.skip_rows is not None and not (
+            isinstance(self.skip_rows, Integral)
+            and not isinstance(self.skip_rows, bool)
+            and 0 <= self.skip_rows < 2**31
+        ):
             raise GeodistError(f"skip_rows= takes the number of rows above the header, not {self.skip_rows!r}.")
 
     def given(self, *names: str) -> list[str]:
@@ -66,7 +73,7 @@ class ReadOptions:
 
     @property
     def codec(self) -> str:
-        with explained("Unknown text encoding", LookupError):
+        with explained("Unknown text encoding", LookupError, ValueError):
             b"a".decode(self.encoding or "utf-8", "ignore")
         return self.encoding or "utf-8"
 
@@ -97,7 +104,8 @@ class Reading:
 def listed_names(argument: str, names: str | Sequence[str] | None) -> list[str] | None:
     if names is None:
         return None
-    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    is_list = isinstance(names, Iterable) and not isinstance(names, str | Mapping) and not hasattr(names, "columns")
+    listed = list(names) if is_list else [names]
     if not all(isinstance(name, str) for name in listed) or (argument == "layers" and not listed):
-        raise GeodistError(f"{argument}= takes a list of names, not {names!r}.")
+        raise GeodistError(f"{argument}= takes a list of names, not {names!r:.200}.")
     return listed

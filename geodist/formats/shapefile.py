@@ -2,6 +2,7 @@
 
 import struct
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -35,6 +36,9 @@ _SMALLEST_CHUNK_ROWS = 16_384
 _BATCH_ROWS = 4096  # GDAL holds an object for each row of a batch.
 _NO_MEASURE, _NAN = struct.pack("<d", -sys.float_info.max), struct.pack("<d", np.nan)
 _WORTH_COPYING = 0.5  # The share of the rows in a chunk.
+
+# DbfCells reads these values again.
+warnings.filterwarnings("ignore", "Value .* parsed incompletely", RuntimeWarning, __name__)
 
 
 @dataclass(frozen=True)
