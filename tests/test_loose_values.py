@@ -92,6 +92,12 @@ def test_dbase_cells(db, tmp_path):
         assert read(name, old, new, as_text=[name])[1] == new.decode()
 
 
+def test_many_sound_dbase_cells(db, tmp_path):
+    days = [DAY + dt.timedelta(n - 40_000) if n % 9 else None for n in range(70_000)]
+    places(len(days), day=days).to_file(tmp_path / "t.shp", use_arrow=True)
+    assert column(db, tmp_path / "t.shp", "day") == days
+
+
 @pytest.mark.parametrize("name", ["t.fgb", "t.gml", "t.sqlite", "t.gpkg", "t.gdb"])
 def test_times_keep_their_instant(db, tmp_path, name):
     times = pd.to_datetime(["1960-01-01 10:00Z", "2024-07-01 10:00Z", None]).tz_convert("Europe/Berlin")

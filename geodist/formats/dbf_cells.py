@@ -59,8 +59,8 @@ class DbfCells:
         return bool((is_plain | (cells == ord(".")) if pa.types.is_floating(kind) else is_plain).all())
 
     def _has_same_dates(self, dates: pa.Array) -> bool:
-        year, month, day = (part.fill_null(0).to_numpy() for part in pc.year_month_day(dates).flatten())
-        digits = np.where(self.cells == ord(" "), 0, self.cells - np.uint8(ord("0")))
-        if digits.shape[1] != 8:
+        if self.cells.shape[1] != 8:
             return False
+        year, month, day = (part(dates).fill_null(0).to_numpy() for part in (pc.year, pc.month, pc.day))
+        digits = np.where(self.cells == ord(" "), 0, self.cells - np.uint8(ord("0")))
         return bool((digits @ 10 ** np.arange(7, -1, -1) == 10_000 * year + 100 * month + day).all())

@@ -105,7 +105,7 @@ def listed_names(argument: str, names: str | Sequence[str] | None) -> list[str] 
     if names is None:
         return None
     is_list = isinstance(names, Iterable) and not isinstance(names, str | Mapping) and not hasattr(names, "columns")
-    listed = list(names) if is_list else [names]
+    listed: list[Any] = list(names) if is_list else [names]
     if not all(isinstance(name, str) for name in listed) or (argument == "layers" and not listed):
         raise GeodistError(f"{argument}= takes a list of names, not {names!r:.200}.")
     return listed
