@@ -62,6 +62,14 @@ def test_an_outer_join_on_cast_keys_keeps_its_columns(db):
     assert rows_of(joined) == [(pytest.approx(0.1), 1, 3), (0.5, 2, None), (0.75, None, 4)]
 
 
+def test_keys_at_the_limits_of_64_bits(db):
+    db.create_table("t", pa.table({"k": [2**63 - 1, 2**63 - 2, -(2**63)]}), partition=gd.RoundRobin(2))
+    raised = f"(k::HUGEINT + {2**63})"
+    for ours, theirs in [("k", "k::HUGEINT"), (f"{raised}::UBIGINT", f"{raised}::DECIMAL(30, 0)")]:
+        query = f"FROM (SELECT {ours} x FROM t) a JOIN (SELECT {theirs} x FROM t UNION SELECT {2**70}) b USING (x)"
+        assert db.sql(query).count() == 3
+
+
 def test_text_looks_up_dates(db):
     table = db.create_table("t", pa.table({"day": [dt.date(2020, 1, n) for n in (1, 2)]}), partition=gd.Hash("day", 2))
     assert rows_of(table.lookup(["2020-01-02"])) == [(dt.date(2020, 1, 2),)]
@@ -71,11 +79,13 @@ def test_text_looks_up_dates(db):
 def test_isin_means_the_same_for_short_and_long_lists(db, count):
     days = [dt.date(2000, 1, 1) + dt.timedelta(days=n) for n in range(400)]
     rows = pa.table({"n": [*range(400), None], "day": [*days, None], "f": [*np.arange(400.0), np.nan]})
+    rows = rows.append_column("s", rows["n"].cast(pa.string()))
     table = db.create_table("t", rows, partition=gd.Hash("n", 3))
     for name, values in [
         ("n", np.arange(count)),
         ("n", [*map(float, range(count)), None]),
         ("day", days[:count]),
+        ("s", range(count)),
         ("day", map(str, days[:count])),
         ("f", [*range(count - 1), float("nan")]),
     ]:

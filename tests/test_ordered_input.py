@@ -38,6 +38,14 @@ def test_windows_with_keys_follow_the_order(db):
     assert rows_of(db.sql(query).sort("id").limit(2)) == [(3, [4, 2, 0], 0), (3, [5, 3, 1], 1)]
 
 
+def test_a_correlated_subquery_and_dissolve_follow_the_order(db):
+    table = db.create_table("a", pa.table({"id": range(4)}), partition=gd.RoundRobin(3))
+    query = "SELECT (SELECT list(id) FROM (FROM a ORDER BY id DESC) s WHERE s.id < a.id) FROM a ORDER BY id"
+    assert rows_of(db.sql(query)) == [(None,), ([0],), ([1, 0],), ([2, 1, 0],)]
+    points = table.assign(geometry="ST_Point(id, 0)").sort("id", descending=True)
+    assert rows_of(points.dissolve().select("id")) == [(3,)]
+
+
 def test_a_sorted_table_makes_lines_in_its_order(anywhere):
     times = [3, 0, 4, 1, 5, 2]
     table = anywhere.create_table("a", pa.table({"car": [0, 1] * 3, "t": times}), partition=gd.RoundRobin(4))

@@ -43,6 +43,7 @@ CASES += [(kind, form) for kind in ("INTERVAL", "JSON", ENUM, "HUGEINT") for for
 CASES.remove(("INTERVAL", NESTINGS[2]))  # DuckDB itself misorders the intervals in maps.
 CASES.append(("INTERVAL", "map([1], [to_days(day({0}))])"))
 CASES += [(kind, "[{{'a': {0}}}]") for kind in ("TIMETZ", "UUID", "BIT")]
+CASES += [("INTERVAL", "row({0}, id % 2)"), ("DECIMAL(4, 1)", "[({0}, 'a')]"), ("DECIMAL(4, 1)", "{{'a': {0}}}")]
 
 SHOWN = "x::VARCHAR, typeof(x)"
 QUERIES = [

@@ -1,12 +1,53 @@
 """Checks of arguments that several calls share."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+import inspect
+import reprlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import wraps
+from types import NoneType
+from typing import Any, TypeVar
+
+import numpy as np
 
 from geodist.errors import GeodistError
 from geodist.partitioning.keyed import Names, SortOrder, column_names
 
+T = TypeVar("T")
+
 MOST_ROWS = 2**63 - 1
+_SIMPLE: dict[object, tuple[tuple[type, ...], str]] = {
+    bool: ((int, np.bool_, NoneType), "True or False"),
+    str: ((str,), "text"),
+    str | None: ((str, NoneType), "text or None"),
+}
+
+
+def checked(owner: type[T]) -> type[T]:
+    """Each public method refuses a flag or text of another type, where `"no"` would count as true."""
+    for name, method in inspect.getmembers(owner, inspect.isfunction):
+        if not name.startswith("_"):
+            setattr(owner, name, _checking(method))
+    return owner
+
+
+def _checking(method: Callable[..., Any]) -> Callable[..., Any]:
+    parameters = inspect.signature(method).parameters
+    wanted = {name: _SIMPLE[each.annotation] for name, each in parameters.items() if each.annotation in _SIMPLE}
+    places = [name for name, each in parameters.items() if each.kind <= each.POSITIONAL_OR_KEYWORD]
+
+    @wraps(method)
+    def call(*arguments: Any, **named: Any) -> Any:
+        for name, value in (*zip(places, arguments, strict=False), *named.items()):
+            if name in wanted and not isinstance(value, wanted[name][0]):
+                raise GeodistError(f"{name} of {method.__name__} is {wanted[name][1]}, not {reprlib.repr(value)}.")
+        try:
+            return method(*arguments, **named)
+        except RecursionError as error:
+            raise GeodistError(f"What was given to {method.__name__} is nested too deeply.") from error
+        except UnicodeEncodeError as error:
+            raise GeodistError(f"The text {error.object[:200]!r} is not valid Unicode.") from error
+
+    return call
 
 
 def sort_order(by: Names, descending: bool | Sequence[bool] = False) -> SortOrder:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from geodist.api.checks import checked
 from geodist.api.database_loading import Loading
 from geodist.api.database_workers import Workers
 from geodist.api.listings import Listing
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from geodist.operators.syntax import Params
 
 
+@checked
 class Database(Loading, Workers):
     """Named tables in a folder or a bucket. Make one with `connect`."""
 

@@ -81,7 +81,12 @@ class Expr:
         return self._within("{} IS NOT NULL")
 
     def isin(self, values: Iterable[Any]) -> "Expr":
-        if isinstance(values, str | bytes) or not isinstance(values, Iterable) or hasattr(values, "columns"):
+        if (
+            isinstance(values, str | bytes)
+            or not isinstance(values, Iterable)
+            or getattr(values, "ndim", 1) != 1
+            or hasattr(values, "columns")
+        ):
             raise GeodistError(
                 f"isin takes a list of values, not a {type(values).__name__}. For a table, use a semi join."
             )

@@ -16,6 +16,7 @@ from geodist.operators.expressions import Expression, Reference
 from geodist.operators.syntax import parse
 from geodist.plan import nodes
 from geodist.plan.from_trees import grouped
+from geodist.plan.sorted_inputs import is_sorted
 
 _ORDER = "#order"
 _AGGREGATES = AGGREGATES | {"first": "arg_min({0}, {order})", "last": "arg_max({0}, {order})"}
@@ -53,11 +54,12 @@ def dissolved(plan: nodes.Node, keys: Sequence[str], aggfunc: Aggfunc, dropna: b
     for key in keys if dropna else ():
         is_float = pa.types.is_floating(plan.schema[key].type)
         plan = filtered(plan, ~func("isnan", col(key)) if is_float else col(key).is_not_null(), None)
-    if any(function in ("first", "last") for _, function in wanted.values()):
+    forms = AGGREGATES if is_sorted(plan) else _AGGREGATES
+    if forms is _AGGREGATES and any(function in ("first", "last") for _, function in wanted.values()):
         order = func("create_sort_key", *(part for name in others for part in (col(name), "ASC NULLS LAST")))
         plan = nodes.Project(plan, {**_same(plan, plan.schema.names), **expressions(plan, {_ORDER: order})})
     trees = {
-        output: parse(_AGGREGATES[function].format(col(name).sql, order=col(_ORDER).sql), None)
+        output: parse(forms[function].format(col(name).sql, order=col(_ORDER).sql), None)
         for output, (name, function) in wanted.items()
     }
     rows = "#rows"  # With no keys, an aggregate has a row even for no input.

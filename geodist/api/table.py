@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyproj
 import shapely
 
-from geodist.api.checks import MOST_ROWS, sort_order
+from geodist.api.checks import MOST_ROWS, checked, sort_order
 from geodist.api.explaining import measured_steps, planned_steps
 from geodist.api.expr import Expr
 from geodist.api.listings import Listing
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from geodist.operators.syntax import Params
 
 
+@checked
 class Table(Joins, Space, Changes, Results, Pictures):
     """A query that has not run yet. Each result reads the version of the database that is newest when it starts."""
 
@@ -183,6 +184,7 @@ class Table(Joins, Space, Changes, Results, Pictures):
         return self._then(nodes.Project(plan, kept))
 
 
+@checked
 class GroupBy:
     def __init__(self, table: Table, keys: tuple[str, ...]) -> None:
         self._table = table

@@ -49,6 +49,8 @@ class Joins(TableBase):
         else:
             raise GeodistError(f"lookup needs a table partitioned by key, not by {plan.partitioning}, or else on=.")
         columns = parse_keys(keys, names)
+        if not columns:
+            raise GeodistError("A key needs at least one value.")
         if on is not None and len(columns) < len(names) and len(columns[names[0]]):
             raise GeodistError(f"on= names {len(names)} columns, and each key has {len(columns)} values.")
         return self._then(looked_up(plan, columns))

@@ -94,7 +94,7 @@ class Space(TableBase):
     def dissolve(self, by: Names | None = None, aggfunc: "Aggfunc" = "first", *, dropna: bool = True) -> Self:
         """A row for each group, with the union of its geometries and `aggfunc` of each other column.
 
-        A table has no order, so "first" and "last" go by the values of those other columns, from left to right.
+        "first" and "last" follow a sort. Without one, they go by the values of those columns, from left to right.
         """
         from geodist.api.reshaping import dissolved
 

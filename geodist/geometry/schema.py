@@ -8,7 +8,7 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from geodist.errors import GeodistError, unknown
+from geodist.errors import GeodistError, explained, unknown
 from geodist.geometry.crs import Crs
 
 ACTIVE_GEOMETRY = b"geodist:geometry"
@@ -31,6 +31,8 @@ class Schema:
     def __post_init__(self) -> None:
         if not self.columns:
             raise GeodistError("A table needs at least one column.")
+        with explained("A column's name is not valid Unicode", UnicodeError):
+            "".join(self._by_name).encode()
         if len(self._by_name) < len(self.columns):
             [(repeated, _)] = Counter(column.name for column in self.columns).most_common(1)
             raise GeodistError(f"The column name {repeated!r} appears more than once.")

@@ -23,8 +23,9 @@ from geodist.operators.syntax import (
     reads_the_clock,
     to_sql,
 )
+from geodist.partitioning.keys import kind_of
 from geodist.values.python import is_fine_duration, parameter
-from geodist.values.types import NANOSECONDS
+from geodist.values.types import NANOSECONDS, UUIDS
 
 _PICKING = {"coalesce", "nullif", "any_value", "first", "last", "min", "max", "arg_min", "arg_max", "mode"}
 _OPERATORS: dict[type, str] = {
@@ -85,16 +86,19 @@ class Scope:
         mark.set("this", name)
         if sql_type:
             mark.replace(syntax.cast(mark, sql_type))
-        elif (
-            isinstance(test := mark.parent, exp.In)
-            and mark.arg_key == "field"
-            and _holds_text(value)
-            and not test.this.find(exp.Placeholder)
-        ):
-            # As in a list that is spelled out, text takes the type of what it meets.
-            mark.replace(
-                exp.Anonymous(this="cast_to_type", expressions=[mark.copy(), exp.Array(expressions=[test.this.copy()])])
-            )
+        elif isinstance(test := mark.parent, exp.In) and mark.arg_key == "field" and isinstance(value, list) and value:
+            self._read_text(test, isinstance(value[0], str))
+
+    def _read_text(self, test: exp.In, lists_text: bool) -> None:
+        """In `column IN ?`, as with a list that is spelled out, text takes the type of what it meets."""
+        column, mark = test.this.unnest(), test.args["field"]
+        if not isinstance(column, exp.Column) or len(column.parts) > 1:
+            return
+        kind = self.inputs[column.name].result.type
+        if lists_text and (kind_of(kind) != "text" or kind in UUIDS):
+            mark.replace(syntax.call("cast_to_type", mark, exp.Array(expressions=[column.copy()])))
+        elif not lists_text and kind == pa.large_string() and mark.meta["value"][0] is not None:
+            column.replace(syntax.call("cast_to_type", column, syntax.call("list_extract", mark, exp.convert(1))))
 
     def _treat_as_geometry(self, column: exp.Column) -> None:
         """Mends what DuckDB would do to it, which sees only bytes."""
@@ -164,10 +168,6 @@ def resolve(name: str, schema: Schema) -> Column:
         return schema[name]
     matches = [known for known in schema.names if known.lower() == name.lower()]
     return schema[matches[0] if len(matches) == 1 else name]
-
-
-def _holds_text(value: object) -> bool:
-    return isinstance(value, list) and any(isinstance(item, str) for item in value[:1])
 
 
 def _is_outside_duckdb(node: exp.Expr) -> bool:

@@ -10,9 +10,7 @@ from geodist.operators import engine
 from geodist.operators.batch import Batch, Values
 from geodist.operators.expressions import Computed, Expression, Sql
 from geodist.partitioning.keys import kind_of
-from geodist.values.types import NANOSECONDS, UUID, type_name
-
-_UUIDS = (UUID, pa.uuid())
+from geodist.values.types import HUGEINT, NANOSECONDS, UUID, UUIDS, type_name
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +19,7 @@ class Converted(Computed):
 
     def evaluate(self, batch: Batch) -> Values:
         [input] = self.inputs.values()
-        problem = f"Cannot give the column {self.result.name!r}"
+        problem = f"Cannot stream or write the column {self.result.name!r} unless it is cast, such as to VARCHAR"
         return Values.of(engine.as_type(input.evaluate(batch).array(), self.result.type, problem))
 
 
@@ -35,7 +33,11 @@ def cast_to(expression: Expression, kind: pa.DataType) -> Expression:
 
 
 def _for_long_numbers(*types: pa.DataType) -> pa.DataType | None:
-    """Beyond 15 digits, a whole number has another key in a decimal with a scale than in any other type."""
+    """Beyond 15 digits, a whole number can have another key in a decimal than in an integer."""
+    if pa.uint64() in types and any(
+        kind == HUGEINT or (pa.types.is_decimal(kind) and not kind.scale) for kind in types
+    ):
+        return HUGEINT
     scaled = [kind for kind in types if pa.types.is_decimal(kind) and kind.scale]
     if len(scaled) != 1 or scaled[0].precision - scaled[0].scale <= 15:
         return None
@@ -52,7 +54,7 @@ def compared_type(left: Column, right: Column) -> pa.DataType | None:
         return None
     if len(kinds) == 1 and None not in kinds:
         if kinds == {"text"}:
-            return UUID if sum(kind in _UUIDS for kind in types) == 1 else None
+            return UUID if sum(kind in UUIDS for kind in types) == 1 else None
         if len(floats := [kind for kind in types if pa.types.is_floating(kind)]) != 1:
             return None if floats else _for_long_numbers(*types)
         other, common = types[types[0] == floats[0]], floats[0] if floats[0] == pa.float64() else pa.float32()

@@ -158,4 +158,6 @@ def _literal(node: exp.Expr | None) -> Any:
         return list(map(_literal, node.expressions))
     if isinstance(node, exp.Placeholder):
         return node.meta["value"]
-    return node.to_py() if node and (isinstance(node, exp.Literal) or node.is_int) else None
+    with suppress(ValueError):  # DuckDB reads some that Python does not.
+        return node.to_py() if node and (isinstance(node, exp.Literal) or node.is_int) else None
+    return None

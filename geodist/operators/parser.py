@@ -1,5 +1,6 @@
 """sqlglot's parser for DuckDB, less the rewrites that would change what the text means."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -24,6 +25,12 @@ _TAKING_LAMBDAS = ("apply", "filter", "reduce", "transform")  # How their names 
 _TYPES_BEFORE_TEXT = {"guid", "oid", "timestamptz_ns", "uint8", "uint16", "uint32", "uint64", "varint"}
 _OPENING = (TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE)
 _CLOSING = (TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.R_BRACE)
+# What can follow an interval, other than an alias.
+_UNIT = re.compile(
+    r"(year|quarter|month|week|day|hour|minute|(milli|micro)?second|decade)s?|centur(y|ies)|millenni(um|a)"
+    r"|at|preceding|following|nulls",
+    re.IGNORECASE,
+)
 _FLOAT_BITS = 24
 
 
@@ -71,6 +78,8 @@ def _respelled(tokens: list[Token]) -> list[Token]:
             given += _spelled("ARRAY {}", token)  # Unlike IN (...), this has no use for a null in the list.
         elif kind == TokenType.STRING and (form := _typed_text(before, token)):
             given[-1:] = _spelled(form, token)
+        elif kind == TokenType.VAR and not _UNIT.fullmatch(token.text) and _ends_interval(given):
+            given += _spelled("AS {}", token)  # It would take an alias such as d for a unit.
         elif kind in (TokenType.STRING, TokenType.NUMBER) and before.token_type in (TokenType.ARROW, TokenType.DARROW):
             given += _spelled("({})", token)  # It would rewrite a path into JSON.
         elif kind == TokenType.ARROW and not takes_lambda and _starts_argument(given):
@@ -95,6 +104,11 @@ def _typed_text(kind: Token, text: Token) -> str | None:
     if (name := kind.text.lower()) in _TYPES_BEFORE_TEXT:
         return f"{{}}::{name}"
     return {"x": "from_hex({})", "b": "{}::BIT"}.get(name) if kind.end + 1 == text.start else None
+
+
+def _ends_interval(tokens: list[Token]) -> bool:
+    last = tuple(token.token_type for token in tokens[-2:])
+    return last in ((TokenType.DCOLON, TokenType.INTERVAL), (TokenType.INTERVAL, TokenType.STRING))
 
 
 def _starts_argument(tokens: list[Token]) -> bool:

@@ -1,6 +1,7 @@
 """Turns columns into keys, in which `1`, `1.0` and every integer width are alike."""
 
 from collections.abc import Callable, Sequence
+from decimal import Decimal
 from functools import partial
 from itertools import pairwise
 
@@ -60,12 +61,23 @@ def require_comparable(left: Column, right: Column) -> None:
 
 def has_own_keys(column: pa.Array) -> bool:
     """False if it has decimals so long that different ones could get the same key."""
-    is_decimal = column.type == HUGEINT or pa.types.is_decimal(column.type)
-    return not is_decimal or not _long_decimals(untagged(column)).any()
+    return not _is_decimal(column.type) or not _long_decimals(untagged(column)).any()
+
+
+def _is_decimal(kind: pa.DataType) -> bool:
+    return bool(kind == HUGEINT or pa.types.is_decimal(kind))
+
+
+def _halves(column: pa.Array) -> tuple[Longs, Longs]:
+    """The low and the high word of numbers of 128 bits."""
+    words = np.frombuffer(column.buffers()[1], np.int64, 2 * len(column), 16 * column.offset)
+    return words[::2], words[1::2]
 
 
 def _long_decimals(column: pa.Array) -> NDArray[np.bool_]:
     """Those that are neither 64-bit integers, nor told from all others by their nearest float."""
+    if column.type == HUGEINT:
+        return np.asarray(pc.and_(column.is_valid(), _as_integers(column).is_null()))
     if not pa.types.is_decimal(column.type) or column.type.precision <= _EXACT_DIGITS:
         return np.zeros(len(column), np.bool_)
     digits = pc.binary_length(pc.ascii_trim(_digits(column), "-0"))
@@ -76,6 +88,8 @@ def _long_decimals(column: pa.Array) -> NDArray[np.bool_]:
 
 def _digits(decimals: pa.Array) -> pa.Array:
     """Without the point, and so without an exponent."""
+    if decimals.type == HUGEINT:
+        return decimals.cast(pa.large_string())
     wide = decimals.cast(pa.decimal256(76, decimals.type.scale))
     return wide.view(pa.decimal256(76, 0)).cast(pa.large_string())
 
@@ -86,6 +100,7 @@ def encode_exactly(columns: Sequence[pa.Array]) -> Keys:
     keys = encode(columns)
     for place, column in enumerate(columns):
         if (is_long := _long_decimals(column)).any():
+            _refuse_greatest_integers(column.filter(is_long))
             digits = pc.binary_replace_slice(pc.ascii_rtrim(_digits(column), "0"), 0, 0, f" {place}:")
             texts = pc.if_else(is_long, digits, "").cast(pa.large_binary())
             joined = pc.binary_join_element_wise(to_binary(keys), texts, pa.scalar(b"", pa.large_binary()))
@@ -94,20 +109,27 @@ def encode_exactly(columns: Sequence[pa.Array]) -> Keys:
     return keys
 
 
+def _refuse_greatest_integers(long: pa.Array) -> None:
+    """The few decimals at the ends of 64-bit integers are stored under another key than those integers."""
+    if pa.types.is_decimal(long.type) and not long.type.scale:
+        ends = (pa.scalar(Decimal(end)) for end in (SIGN, ~SIGN))
+        if pc.any(pc.and_(pc.greater_equal(long, next(ends)), pc.less_equal(long, next(ends)))).as_py():
+            raise GeodistError(f"A key of type {long.type} lies at the limit of 64 bits. Cast it to HUGEINT first.")
+
+
 def exactly_ordered(column: pa.Array) -> list[pa.Array]:
     """Columns whose keys sort as this one's values do, however many digits those have."""
     if (members := enum_members(column.type)) is not None:
         return [pc.index_in(column.storage, members)]
     if column.type == HUGEINT:
         # Most are sums that fit in a word, and so are told apart by the first part alone.
-        low, high = np.frombuffer(column.buffers()[1], np.int64, 2 * len(column), 16 * column.offset).reshape(-1, 2).T
+        low, high = _halves(column)
         near = np.where(high == low >> 63, low, (high >> 63) ^ ~SIGN)
         return [pa.array(part, mask=present(column) == 0) for part in (near, high, low.view(np.uint64))]
     if not pa.types.is_decimal(column.type):
         return [column]
     if pa.types.is_decimal128(column.type) and column.type.precision <= _DIGITS_IN_A_WORD:
-        halves = np.frombuffer(column.buffers()[1], np.int64, 2 * len(column), 16 * column.offset)
-        return [pa.array(halves[::2], mask=present(column) == 0)]
+        return [pa.array(_halves(column)[0], mask=present(column) == 0)]
     wide = column.cast(pa.decimal256(column.type.precision, column.type.scale))
     words = np.frombuffer(wide.buffers()[1], np.uint64, 4 * len(wide), 32 * wide.offset).reshape(-1, 4)
     parts = [words[:, 3].view(np.int64), words[:, 2], words[:, 1], words[:, 0]]
@@ -116,6 +138,9 @@ def exactly_ordered(column: pa.Array) -> list[pa.Array]:
 
 def _as_integers(decimals: pa.Array) -> pa.Array:
     """Null for those that have a scale or do not fit."""
+    if decimals.type == HUGEINT:
+        low, high = _halves(decimals)
+        return pa.array(low, mask=(present(decimals) == 0) | (high != low >> 63))
     if decimals.type.scale:
         return pa.nulls(len(decimals), pa.int64())
     fits = pc.less(pc.abs(decimals.cast(pa.float64())), 2.0**63)
@@ -207,7 +232,7 @@ def key_order(columns: Sequence[pa.Array], descending: Sequence[bool], count: in
 
 
 def _is_constant(column: pa.Array) -> bool:
-    return column.type != INTERVAL and len(untagged(column).unique()) == 1
+    return not isinstance(column.type, pa.BaseExtensionType) and len(column.unique()) == 1
 
 
 def _ordered_bits(floats: Floats) -> Longs:
@@ -217,7 +242,7 @@ def _ordered_bits(floats: Floats) -> Longs:
 
 def split_numbers(column: pa.Array) -> tuple[Floats, Longs]:
     """Each number as the nearest float64, and what an integer has beyond that."""
-    if pa.types.is_decimal(column.type):
+    if _is_decimal(column.type):
         # Only the way through text rounds correctly, and so alike for every scale.
         floats, _ = split_numbers(column.cast(pa.string()).cast(pa.float64()))
         return floats, split_numbers(_as_integers(column))[1]

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
-import pyarrow as pa
 from sqlglot import exp
 
 from geodist.errors import GeodistError
 from geodist.geometry.schema import Column
+from geodist.operators import engine
 from geodist.operators.aggregate_binding import bind_aggregates
 from geodist.operators.aggregate_forms import in_plain_aggregates
 from geodist.operators.aggregates import Grouping
@@ -49,14 +49,16 @@ def dumps_in(tree: exp.Expr) -> list[exp.Anonymous]:
 
 
 def sorted_by(plan: nodes.Node, order: SortOrder) -> nodes.Node:
-    """A column that cannot be a key, such as a list, is sorted by bytes that DuckDB makes of it."""
+    """A column that cannot be a key, such as a list, is sorted by a key that DuckDB makes of it."""
     made: dict[str, Expression] = {}
     keys = dict(zip(order.keys, order.descending, strict=True))
     for column in plan.schema.select(order.keys).columns:
         down = keys.pop(name := column.name)
         if kind_of(column.type) is None:
-            name, result = f"{name} #order", Column(f"the order of {name}", pa.large_binary())
-            made[name], down = Sql(result, {"v": Reference(column)}, sort_key("v", column.type, down), {}), False
+            sql = sort_key("v", column.type, down)
+            [key] = engine.describe(f"SELECT {sql} FROM rows", {"v": column.type}, {}, f"Cannot sort by {name!r}")
+            name, down = f"{name} #order", False
+            made[name] = Sql(Column(name, key.type), {"v": Reference(column)}, sql, {})
         keys[name] = down
     if not made:
         return nodes.Sort(plan, order)

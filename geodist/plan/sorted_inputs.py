@@ -28,8 +28,7 @@ def in_input_order(plan: nodes.Node, trees: Mapping[str, exp.Expr]) -> tuple[nod
     """The plan with the columns that it is sorted by, and the trees with those in each call that names no order."""
     holders = {name: exp.Paren(this=tree.copy()) for name, tree in trees.items()}
     calls = [node for holder in holders.values() for node in holder.walk() if _lacks_order(node)]
-    longest = max(len(name) for node in plan.walk() for name in node.schema.names) if calls else 0
-    if not calls or not (found := _with_keys(plan, "order".ljust(longest + 1, "#"))):
+    if not calls or not (found := _with_keys(plan, _free_name(plan))):
         return plan, dict(trees)
     plan, keys = found
     for call in calls:
@@ -48,6 +47,14 @@ def in_input_order(plan: nodes.Node, trees: Mapping[str, exp.Expr]) -> tuple[nod
             last.replace(order)
             order.set("this", last)
     return plan, {name: holder.this.pop() for name, holder in holders.items()}
+
+
+def is_sorted(plan: nodes.Node) -> bool:
+    return _with_keys(plan, _free_name(plan)) is not None
+
+
+def _free_name(plan: nodes.Node) -> str:
+    return "order".ljust(1 + max(len(name) for node in plan.walk() for name in node.schema.names), "#")
 
 
 def _lacks_order(node: exp.Expr) -> bool:
@@ -74,9 +81,11 @@ def _with_keys(plan: nodes.Node, prefix: str) -> tuple[nodes.Node, Keys] | None:
         # Below the sort, so that a limit still finds the sort as its input.
         ordered = replace(plan, input=nodes.Project(plan.input, outputs | added, plan.schema.geometry))
         return ordered, dict(zip(names, plan.order.descending, strict=True))
-    if isinstance(plan, Join) and plan.how in ("inner", "left", "semi", "anti"):
-        found = _with_keys(plan.left, prefix)
-        return found and (replace(plan, left=found[0]), found[1])
+    if isinstance(plan, Join):
+        if plan.may_filter_left and (found := _with_keys(plan.left, prefix)):
+            return replace(plan, left=found[0]), found[1]
+        found = _with_keys(plan.right, prefix) if plan.how == "inner" else None
+        return found and (replace(plan, right=found[0]), found[1])
     if not isinstance(plan, (nodes.Project, *_KEEPING_ORDER)) or not (found := _with_keys(plan.input, prefix)):
         return None
     input, keys = found

@@ -46,7 +46,8 @@ def parse_statement(text: str, params: Params) -> exp.Expr | Explain:
     if len(text) > MAX_CHARACTERS:
         raise GeodistError(f"A statement may have {MAX_CHARACTERS:,} characters. Store its data with db.create_table.")
     problem = f"Cannot parse {text.strip()[:200]!r}"
-    with explained(problem, sqlglot.errors.TokenError):
+    with explained(problem, sqlglot.errors.TokenError, UnicodeError):
+        text.encode()
         tokens = DIALECT.tokenize(text)
         explains = len(tokens) > 1 and tokens[0].token_type == TokenType.COMMAND and tokens[0].text.upper() == "EXPLAIN"
         if explains:

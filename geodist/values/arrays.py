@@ -147,6 +147,6 @@ def untagged(values: pa.Array) -> pa.Array:
     if kind == HUGEINT:
         with suppress(pa.ArrowInvalid):
             return values.storage.cast(pa.int64())
-        return values.storage
+        return values
     is_text = isinstance(kind, pa.UuidType | pa.JsonType) or (tag_of(kind) and kind != INTERVAL)
     return converted(values, pa.large_string()) if is_text else values

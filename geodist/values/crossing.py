@@ -94,7 +94,7 @@ def from_storage(value: str, kind: pa.DataType) -> str:
 
 
 def sort_key(value: str, kind: pa.DataType, descending: bool) -> str:
-    """Bytes that ascend as ORDER BY would go. DuckDB's own function leaves out what that does to some types."""
+    """A key that ascends as ORDER BY would go. DuckDB's own function leaves out what that does to some types."""
     ordered = _with_leaves(value, kind, lambda value, leaf: _ORDERED.get(leaf, "{}").format(value))
     return f"create_sort_key({ordered}, '{'DESC' if descending else 'ASC'} NULLS LAST')"
 
@@ -107,17 +107,29 @@ def _tagged_type(sql_type: "DuckDBPyType") -> pa.DataType:
     return JSON if str(sql_type) == "JSON" else _TAGGED.get(sql_type.id, pa.null())
 
 
+def _is_tuple(kind: pa.DataType) -> bool:
+    """By the names that DuckDB makes up for its members."""
+    names = kind.names if pa.types.is_struct(kind) else []
+    return bool(names) and all(name == f"element{place}" for place, name in enumerate(names, start=1))
+
+
+def _needs_sql(kind: pa.DataType) -> bool:
+    return bool(tag_of(kind)) or _is_tuple(kind) or any(map(_needs_sql, children(kind)))
+
+
 def _with_leaves(value: str, kind: pa.DataType, change: Callable[[str, pa.DataType], str], depth: int = 0) -> str:
     if tag_of(kind):
         return change(value, kind)
-    if not any(map(tag_of, leaves(kind))):
+    if not _needs_sql(kind):
         return value
     if pa.types.is_struct(kind):
-        fields = (
-            f"{quoted(f.name)} := {_with_leaves(f'struct_extract_at({value}, {i})', f.type, change, depth)}"
-            for i, f in enumerate(kind, start=1)
-        )
-        return f"CASE WHEN {value} IS NOT NULL THEN struct_pack({', '.join(fields)}) END"
+        fields = [
+            _with_leaves(f"struct_extract_at({value}, {i})", f.type, change, depth) for i, f in enumerate(kind, start=1)
+        ]
+        if _is_tuple(kind):
+            return f"CASE WHEN {value} IS NOT NULL THEN row({', '.join(fields)}) END"
+        named = ", ".join(f"{quoted(name)} := {field}" for name, field in zip(kind.names, fields, strict=True))
+        return f"CASE WHEN {value} IS NOT NULL THEN struct_pack({named}) END"
     item = quoted(f"item {depth}")
     function = f"lambda {item}: {_with_leaves(item, children(kind)[0], change, depth + 1)}"
     if pa.types.is_map(kind):

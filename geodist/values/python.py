@@ -1,6 +1,6 @@
 """Python's, numpy's and pandas' values, as parameters for DuckDB and as Arrow arrays."""
 
-from collections.abc import Mapping
+from collections.abc import KeysView, Mapping, ValuesView
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -42,7 +42,7 @@ def plain_value(value: Any) -> Any:
         return plain_value(list(value) if pa.types.is_time64(value.type) else value.to_pylist())
     if isinstance(value, Mapping):
         return {key: plain_value(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | set | frozenset | range):
+    if isinstance(value, list | tuple | set | frozenset | range | KeysView | ValuesView):
         return [item if type(item) in _SIMPLE else plain_value(item) for item in value]
     if type(value).__name__ in ("NAType", "NaTType"):  # By name, as pandas is slow to import.
         return None
@@ -87,11 +87,7 @@ def parameter(value: Any) -> tuple[Any, str | None]:
         return _fine_timestamp(value)
     if is_fine(value):
         raise GeodistError(f"An interval counts microseconds, and {value!r} is finer. Round it, or compare with it.")
-    if (
-        isinstance(value, Decimal)
-        and value.is_finite()
-        and len(f"{abs(value):f}".replace(".", "")) > _DECIMAL_DIGITS + 1
-    ):
+    if isinstance(value, Decimal) and len(f"{value:f}".lstrip("-0").replace(".", "")) > _DECIMAL_DIGITS:
         raise GeodistError(f"A decimal may have {_DECIMAL_DIGITS} digits, and {value} has more.")
     if not isinstance(value, (*_SIMPLE, bytearray, memoryview)):
         raise GeodistError(f"A {type(value).__name__} is no value for SQL. Give a number, text, a time or a list.")
@@ -146,9 +142,13 @@ def _times(objects: list[Any], guessed: pa.Array, from_pandas: bool) -> pa.Array
 
 
 def _numpy_time(value: np.datetime64 | np.timedelta64) -> Any:
+    if isinstance(value, np.timedelta64) and (unit := np.datetime_data(value.dtype)[0]) in ("Y", "M"):
+        return Spelled(f"{value.astype(np.int64)} {'years' if unit == 'Y' else 'months'}", "INTERVAL")
     coarse = value.astype(f"{value.dtype.kind}8[us]")
     if np.isnat(value) or coarse == value:
-        return coarse.tolist()
+        if isinstance(plain := coarse.tolist(), int):
+            raise GeodistError(f"{value!r} is beyond the years 1 to 9999. Give it as text.")
+        return plain
     import pandas as pd
 
     return pd.Timestamp(value) if isinstance(value, np.datetime64) else pd.Timedelta(value)

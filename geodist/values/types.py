@@ -23,6 +23,7 @@ def tagged(sql_type: str, storage: pa.DataType | None = None) -> pa.DataType:
 INTERVAL = tagged("INTERVAL", pa.struct({"months": pa.int32(), "days": pa.int32(), "microseconds": pa.int64()}))
 HUGEINT = tagged("HUGEINT", pa.decimal128(38, 0))  # All 128 bits are used, which is a little more than 38 digits.
 UHUGEINT, UUID, JSON = tagged("UHUGEINT"), tagged("UUID"), tagged("JSON")
+UUIDS = UUID, pa.uuid()  # Computed, and loaded.
 NANOSECONDS = pa.duration("ns")
 
 # For users: the usual type, and the one for values that do not fit in it.
