@@ -11,6 +11,7 @@ import shapely
 from geodist.geometry import wkb
 from geodist.geometry.buffers import byte_buffers
 from geodist.geometry.signatures import Flat, Lists, Unwritten
+from geodist.geometry.stated import EWKT_PREFIX, from_hexadecimal
 from geodist.geometry.wkb import WKB, Objects
 from geodist.kernels.jit import Floats, Longs
 from geodist.kernels.shapes import LINES, Paths
@@ -130,6 +131,16 @@ def parsed(parse: Callable[[Objects], Objects], texts: Objects, *_: object) -> O
     if (depths[1:] - np.repeat(depths[firsts[:-1]], np.diff(firsts))).max(initial=0) > 3 * MAX_NESTING:
         raise ValueError(f"the text nests collections more than {MAX_NESTING} deep")
     return parse(texts)
+
+
+def from_text(texts: Objects, *_: object) -> pa.Array:
+    """WKT, EWKT or hexadecimal WKB."""
+    column = pa.array(texts, pa.large_string())
+    spelled = from_hexadecimal(column)
+    if spelled.null_count < len(column) or pc.match_substring(column, "=").true_count:
+        plain = pc.if_else(spelled.is_null(), pc.replace_substring_regex(column, EWKT_PREFIX, ""), None)
+        texts = plain.to_numpy(zero_copy_only=False)
+    return pc.coalesce(wkb.from_objects(parsed(shapely.from_wkt, texts)), spelled)
 
 
 def records(code: Any, *fields: Any) -> pa.Array:

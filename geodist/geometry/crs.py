@@ -61,9 +61,13 @@ def crs_name(crs: Crs) -> str:
     return ":".join(authority) if authority else system.name
 
 
+def goes_with(a: Crs, b: Crs) -> bool:
+    """A CRS with heights goes with its own 2D form too, which says nothing about them."""
+    return same_crs(a, b) or same_crs(horizontal(a), b) or same_crs(a, horizontal(b))
+
+
 def require_same_crs(a: Crs, b: Crs, first: str, second: str) -> None:
-    """A CRS with heights goes with its own 2D form, which says nothing about them."""
-    if same_crs(a, b) or same_crs(horizontal(a), b) or same_crs(a, horizontal(b)):
+    if goes_with(a, b):
         return
     if a is None or b is None:
         fix = f"Declare the missing one with crs={crs_name(a or b)!r} when you load it, or with set_crs or ST_SetSRID."

@@ -16,6 +16,7 @@ from geodist.kernels.jit import Floats, Ints
 from geodist.kernels.shapes import only_boxes
 from geodist.kernels.tree import search
 
+_LEAST_LIMIT = 1e-3  # Metres.
 _CROWD = 16  # Candidates for each row.
 _PROBLEM = "GEOS could not measure the distance of a pair of rows"
 
@@ -32,7 +33,11 @@ def distances(on_globe: bool, a: JoinInput, rows_a: Ints, b: JoinInput, rows_b: 
 
 def are_within(on_globe: bool, a: JoinInput, rows_a: Ints, b: JoinInput, rows_b: Ints, limits: Floats) -> Mask:
     """There is one limit, or one for each pair."""
-    found, unsure = _measure(on_globe, a, rows_a, b, rows_b, limits)
+    found, unsure = _measure(on_globe, a, rows_a, b, rows_b, np.maximum(limits, _LEAST_LIMIT) if on_globe else limits)
+    if on_globe and (limits < _LEAST_LIMIT).any():
+        # At a pole or across the antimeridian, rounding would decide the shortcuts of the search for so small a limit.
+        near = np.flatnonzero((limits < _LEAST_LIMIT) & (found <= _LEAST_LIMIT))
+        found[near] = distances(on_globe, a, rows_a[near], b, rows_b[near])
     within = found <= limits
     unsure &= ~within
     if not on_globe:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from geodist.geometry import accessors, constructors, cut, edits, hulls, linear
+from geodist.geometry import accessors, constructors, cut, edits, geography, hulls, linear
 from geodist.geometry.buffering import buffered
 from geodist.geometry.predicates import PREDICATES, fit_pattern, matrices
 from geodist.geometry.reprojection import transformed
@@ -36,11 +36,12 @@ _ONE, _TWO = (Parameter("geom", GEOMETRY),), (Parameter("a", GEOMETRY), Paramete
 _FLAT, _FLATS = (Parameter("geom", FLAT),), (Parameter("a", FLAT), Parameter("b", FLAT))
 _LINE, _LIST = Parameter("line", FLAT), (Parameter("list", GEOMETRIES),)
 _NTH, _TEXT = (*_ONE, Parameter("n", INTEGER)), (Parameter("text", TEXT),)
+_BYTES = (Parameter("bytes", BYTES),)
 _CRS = Parameter("crs", CRS, is_constant=True)
 _ANY_CRS = _CRS._replace(is_optional=True)
 _TOLERANCE = Parameter("tolerance", DISTANCE)
 _IN_PLANE, _ASIDE = _TOLERANCE._replace(is_planar=True), Parameter("distance", OFFSET, is_planar=True)
-_drawn = partial(F, draws_edges=True)
+_drawn, _reader = partial(F, draws_edges=True), partial(F, reads_crs=True)
 _PLANE, _MEASURED = Space.PLANE, Space.MEASURED
 
 
@@ -77,12 +78,14 @@ SECTIONS = {
         F("ST_Multi", _FLAT, GEOMETRY, constructors.as_multi, "A single geometry as a multi-geometry"),
     ],
     "Text and bytes": [
-        F("ST_GeomFromText ST_GeomFromWKT", (*_TEXT, _ANY_CRS), GEOMETRY,
-          partial(constructors.parsed, shapely.from_wkt), "From WKT"),
-        F("ST_GeomFromWKB", (Parameter("bytes", BYTES), _ANY_CRS), GEOMETRY, None,
-          "From WKB. The index of a stored column stays resident"),
-        F("ST_GeomFromGeoJSON", _TEXT, GEOMETRY, partial(constructors.parsed, shapely.from_geojson),
-          "From GeoJSON, in EPSG:4326", Space.LONLAT),
+        _reader("ST_GeomFromText ST_GeomFromWKT", (*_TEXT, _ANY_CRS), GEOMETRY, constructors.from_text,
+          "From WKT, EWKT or hexadecimal WKB"),
+        _reader("ST_GeomFromEWKT", _TEXT, GEOMETRY, constructors.from_text, "The same"),
+        _reader("ST_GeomFromWKB", (*_BYTES, _ANY_CRS), GEOMETRY, None,
+          "From WKB or EWKB. The index of a stored column stays resident"),
+        _reader("ST_GeomFromEWKB", _BYTES, GEOMETRY, None, "The same"),
+        _reader("ST_GeomFromGeoJSON", _TEXT, GEOMETRY, partial(constructors.parsed, shapely.from_geojson),
+          "From GeoJSON, in EPSG:4326 unless its `crs` member names another", Space.LONLAT),
         F("ST_AsText ST_AsWKT", (*_ONE, _option("decimals", INTEGER)), TEXT, accessors.wkt, "WKT"),
         F("ST_AsBinary ST_AsWKB", _ONE, BYTES, partial(shapely.to_wkb, flavor="iso"), "ISO WKB"),
         F("ST_AsGeoJSON", _ONE, TEXT, accessors.geojson,
@@ -137,11 +140,12 @@ SECTIONS = {
           "The points (1), lines (2) or polygons (3) of a collection as a multi-geometry; by default the highest"),
     ],
     "Measures": [
-        F("ST_Area", _FLAT, NUMBER, lambda geom, on_globe: geom.areas(on_globe), "The area of polygons", _MEASURED),
+        F("ST_Area", _FLAT, NUMBER, lambda geom, on_globe: geom.areas(on_globe), "The area of polygons", _MEASURED,
+          on_geography=geography.areas),
         F("ST_Length", _FLAT, NUMBER, lambda geom, on_globe: geom.lengths(on_globe),
-          "The length of lines; 0 for polygons", _MEASURED),
+          "The length of lines; 0 for polygons", _MEASURED, on_geography=partial(geography.lengths, 1)),
         F("ST_Perimeter", _FLAT, NUMBER, lambda geom, on_globe: geom.perimeters(on_globe),
-          "The length of all rings; 0 for lines", _MEASURED),
+          "The length of all rings; 0 for lines", _MEASURED, on_geography=partial(geography.lengths, 2)),
         F("ST_Distance", _FLATS, NUMBER, lambda a, b, on_globe: a.distances(b, on_globe),
           "The least distance; null if one is empty", _MEASURED),
         F("ST_Azimuth", _FLATS, NUMBER, linear.azimuths,
@@ -184,7 +188,8 @@ SECTIONS = {
           buffered, "The same, with a style such as `'quad_segs=4 endcap=flat join=mitre mitre_limit=2'`"),
         F("ST_OffsetCurve", (*_ONE, _ASIDE), GEOMETRY, partial(edits.with_amount, shapely.offset_curve),
           "A parallel line, on the left if the distance is positive"),
-        F("ST_Centroid", _ONE, GEOMETRY, shapely.centroid, "The centre of mass"),
+        F("ST_Centroid", _FLAT, GEOMETRY, lambda geom: shapely.centroid(geom.objects()), "The centre of mass",
+          on_geography=geography.centroids),
         F("ST_PointOnSurface", _ONE, GEOMETRY, accessors.points_on_surface, "A point that lies in it"),
         _drawn("ST_Envelope", _ONE, GEOMETRY, hulls.envelopes, "The bounding box; a line or a point if it has no area"),
         F("ST_Expand", (*_ONE, _ASIDE), GEOMETRY, partial(edits.with_amount, hulls.expanded),
@@ -224,7 +229,7 @@ SECTIONS = {
         F("ST_SimplifyPreserveTopology", (*_ONE, _TOLERANCE), GEOMETRY, edits.simplified_safely,
           "The same, but no ring collapses or crosses another"),
         F("ST_Segmentize", (*_ONE, Parameter("length", DISTANCE)), GEOMETRY, edits.segmentized,
-          "With no edge longer than that"),
+          "With no edge longer than that", on_geography=geography.segmentized),
         F("ST_Snap", (*_TWO, _IN_PLANE), GEOMETRY, edits.snapped,
           "`a`, drawn to the near vertices of `b`"),
         F("ST_ReducePrecision", (*_ONE, _IN_PLANE._replace(name="grid")), GEOMETRY, edits.rounded,
@@ -263,3 +268,9 @@ def _by_name() -> dict[str, list[F]]:
 
 
 FUNCTIONS = _by_name()
+# These give the vertices of geography as the user gave them. All others follow its edges over the globe.
+BY_VERTICES = {
+    function.name
+    for section in ("Text and bytes", "Reference systems", "Properties", "Parts")
+    for function in SECTIONS[section]
+}

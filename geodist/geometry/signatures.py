@@ -96,6 +96,8 @@ class Function:
     space: Space = Space.ANY
     draws_edges: bool = False  # New ones, in the plane.
     skips_nulls: bool = False  # Beside a null, the other argument is the result.
+    reads_crs: bool = False  # Its first argument may state a CRS.
+    on_geography: Callable[..., Any] | None = None  # Instead of the implementation. It takes the edges as they are.
 
     @property
     def name(self) -> str:

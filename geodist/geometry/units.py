@@ -37,8 +37,10 @@ def is_lonlat(crs: Crs) -> bool:
     return True
 
 
-def parse_distance(value: object, crs: Crs, what: str = "distance", may_be_negative: bool = False) -> Distance:
-    """A number in the unit of a projected CRS, or text with a unit, such as "500 m"."""
+def parse_distance(
+    value: object, crs: Crs, what: str = "distance", may_be_negative: bool = False, is_geography: bool = False
+) -> Distance:
+    """A number in the unit of a projected CRS, or text with a unit, such as "500 m". Geography needs none."""
     if isinstance(value, str) and (quantity := _QUANTITY.fullmatch(value.strip().lower())):
         amount, unit = float(quantity[1]), quantity[2]
     elif isinstance(value, Real) and not isinstance(value, bool):
@@ -46,8 +48,9 @@ def parse_distance(value: object, crs: Crs, what: str = "distance", may_be_negat
     else:
         raise GeodistError(f"Cannot read the {what} {value!r}. Give a number and its unit, as in '500 m' or '2 km'.")
     if not isfinite(amount) or (amount < 0 and not may_be_negative):
-        raise GeodistError(f"The {what} must be finite{' and not negative' * (not may_be_negative)}, not {value!r}.")
-    if unit is None and is_lonlat(crs):
+        wanted = "finite" if may_be_negative else "finite and not negative"
+        raise GeodistError(f"The {what} must be {wanted}, not {value!r}.")
+    if unit is None and is_lonlat(crs) and not is_geography:
         raise GeodistError(
             f"The {what} {value} needs a unit, since {crs_name(crs)} is in longitude and latitude: "
             f"'{value} m' for metres, or '{value} deg' for degrees in the plane."

@@ -12,10 +12,12 @@ from geodist.errors import GeodistError
 from geodist.geometry import wkb
 from geodist.geometry.schema import Column, Schema
 from geodist.operators import engine, syntax
-from geodist.operators.call_binding import bind_call, bind_cast, folded, is_list_of_bytes, shared_crs
+from geodist.operators.call_binding import bind_call, bind_cast, is_list_of_bytes, placed_together, shared_crs
 from geodist.operators.calls import AsGeometry
+from geodist.operators.comparing import read_text_beside_geometry
 from geodist.operators.expressions import Constant, Expression, Guard, Reference, Sql
 from geodist.operators.nanoseconds import AS_NUMBER, FROM_NUMBER, AsNumber, Nanoseconds
+from geodist.operators.placing import folded, inheriting
 from geodist.operators.syntax import (
     SPATIAL_AGGREGATES,
     arguments_of,
@@ -50,6 +52,7 @@ class Scope:
         holder, calls, marks = exp.Paren(this=tree.copy()), [], []
         if any(map(self._has_nanoseconds, holder.find_all(exp.Column, exp.Placeholder, exp.Anonymous))):
             self.gives_nanoseconds = Nanoseconds(lambda node: bind(node, self.schema).result.type).rewrite(holder)
+        read_text_beside_geometry(holder, lambda node: bind(node, self.schema, "a value").result)
         for node in list(holder.walk(prune=_is_outside_duckdb)):
             if isinstance(node, exp.Column):
                 identifier = node.parts[0]
@@ -69,6 +72,7 @@ class Scope:
         for column in list(holder.find_all(exp.Column)):
             if column.name in self.inputs and self.inputs[column.name].result.is_geometry:
                 self._treat_as_geometry(column)
+        self.inputs |= placed_together(self.inputs)
         for call in calls:
             if self.inputs[call.name].names and (guard := _guard(call)):
                 self.guards[call.name] = guard
@@ -113,10 +117,6 @@ class Scope:
                 column.set("this", self.alias(text))
             else:
                 self.inputs[column.name] = text
-        for other in _alternatives(node):
-            if other.is_string:
-                read = bind(exp.Anonymous(this="ST_GeomFromText", expressions=[other.copy()]), self.schema)
-                other.replace(exp.Column(this=self.alias(read)))
 
     def alias(self, expression: Expression) -> exp.Identifier:
         """Columns keep their names for DuckDB's messages, but it ignores their case and we do not."""
@@ -142,11 +142,13 @@ class Scope:
             sources = [bind(arguments_of(call)[0], self.schema)]
         blobs = [source.result for source in sources if source.result.type == wkb.WKB]
         if picks and kind == wkb.WKB and blobs and all(blob.is_geometry for blob in blobs):
-            return Column(text, kind, True, shared_crs(sources))
+            return inheriting(Column(text, kind, True, shared_crs(sources)), sources)
         if isinstance(call, exp.Bracket) and kind == wkb.WKB and not blobs and (crs := shared_crs(sources)):
             return Column(text, kind, True, crs)  # An item of a list of geometries.
         # A list of geometries keeps their CRS for the functions that take one.
-        return Column(text, kind, crs=shared_crs(sources) if is_list_of_bytes(kind) else None)
+        if is_list_of_bytes(kind):
+            return inheriting(Column(text, kind, crs=shared_crs(sources)), sources)
+        return Column(text, kind)
 
 
 def bind(tree: exp.Expr, schema: Schema, text: str | None = None) -> Expression:
@@ -182,18 +184,6 @@ def _is_cast_to_geometry(node: exp.Expr) -> bool:
     if isinstance(node, exp.TryCast) or node.to.expressions:
         raise GeodistError(f"The cast {to_sql(node)[:200]!r} is not supported. Use ST_GeomFromText or ST_SetSRID.")
     return True
-
-
-def _alternatives(node: exp.Expr) -> list[exp.Expr]:
-    """All values of the COALESCE or CASE of which this is one."""
-    choice = node.parent
-    if isinstance(choice, exp.Coalesce):
-        return arguments_of(choice)
-    if not isinstance(choice, exp.If | exp.Case) or node.arg_key == "this":
-        return []
-    choice = choice.parent if choice.parent and choice.arg_key == "ifs" else choice
-    branches = [choice, *choice.args.get("ifs", [])]
-    return [value for each in branches for key in ("true", "false", "default") if (value := each.args.get(key))]
 
 
 def _bind_sql(tree: exp.Expr, schema: Schema, text: str) -> Expression:

@@ -107,6 +107,7 @@ class Call(Computed):
     overload: int
     settings: Mapping[int, Any]
     keywords: Mapping[str, Any]
+    is_geography: bool = False
 
     def evaluate(self, batch: Batch) -> Values:
         function = FUNCTIONS[self.function][self.overload]
@@ -133,7 +134,8 @@ class Call(Computed):
         )
 
     def _results(self, function: Function, given: Batch) -> pa.Array | Unwritten:
-        assert function.implementation is not None
+        implementation = (self.is_geography and function.on_geography) or function.implementation
+        assert implementation is not None
         arguments = dict(self.settings)
         for key, values in given.columns.items():
             position = int(key)
@@ -141,7 +143,7 @@ class Call(Computed):
                 function.parameters[position], values, given.length, arguments.get(position)
             )
         with np.errstate(invalid="ignore"):
-            results = function.implementation(*(arguments[i] for i in sorted(arguments)), **self.keywords)
+            results = implementation(*(arguments[i] for i in sorted(arguments)), **self.keywords)
         if isinstance(results, pa.Array | Unwritten):
             return results
         if function.result == GEOMETRY:
@@ -165,6 +167,6 @@ def _argument(parameter: Parameter, values: Values, length: int, unit: Any) -> A
         return values.array().cast(ARROW_TYPES[kind], safe=False).to_numpy(zero_copy_only=False)
     amounts = np.array(values.array().cast(pa.float64(), safe=False))
     if (wrong := ~np.isfinite(amounts) | ((amounts < 0) & (kind == DISTANCE))).any():
-        sign = " and not negative" * (kind == DISTANCE)
+        sign = " and not negative" if kind == DISTANCE else ""
         raise ValueError(f"the {parameter.name} must be finite{sign}, not {amounts[wrong][0]}")
     return unit._replace(amount=amounts)

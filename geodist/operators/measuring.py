@@ -79,7 +79,7 @@ def shapes_of(values: Values) -> tuple[JoinInput, Ints]:
 
 def on_the_map(values: Values) -> Values:
     """Longitudes and latitudes, checked, and with no edge that crosses the antimeridian."""
-    values = _checked(values)
+    values = checked(values)
     return mended(values, "wrapped", lambda: may_wrap(values.block.boxes(values.name)), wrapped)[0]
 
 
@@ -106,7 +106,7 @@ def mended(
     return values if new is None else Values(MemoryBlock({"": new[0]}, {("index", ""): new[1]}), "", rows), changed
 
 
-def _checked(values: Values) -> Values:
+def checked(values: Values) -> Values:
     """Rows that the query has removed do not count."""
     block, name, _ = values
     if can_be_lonlat(block.derive(("extent", name), lambda: extent_of(block.boxes(name)))):
@@ -120,7 +120,7 @@ def _measurable(values: Values, on_globe: bool) -> tuple[JoinInput, Ints]:
 
 
 def _sizes(values: Values, on_globe: bool, what: int) -> Floats:
-    block, name, rows = values = _checked(values) if on_globe else values
+    block, name, rows = values = checked(values) if on_globe else values
     if isinstance(block, MemoryBlock) and rows is None:
         # Measured once and never searched, so it needs no trees.
         paths = block.derived.get(("paths", name)) or decode(*byte_buffers(block.column(name)))[1]

@@ -6,6 +6,7 @@ from typing import ClassVar
 import pyarrow as pa
 
 from geodist.errors import GeodistError, unknown
+from geodist.geometry.geography import stays_as_it_is
 from geodist.geometry.nearest import MAX_K
 from geodist.geometry.predicates import PREDICATES
 from geodist.geometry.schema import Column, Schema
@@ -14,6 +15,21 @@ from geodist.operators.spatial_join import Reach
 from geodist.partitioning.base import whole_number
 from geodist.partitioning.keys import kind_of
 from geodist.plan.join_nodes import SpatialJoin
+from geodist.plan.nodes import Project, RowFilter, Scan
+
+
+class CastToGeography(Project):
+    """Its active geometry is that of its input, as geography.
+
+    Where all stored rows are too small for that to change them, their slots still tell where they lie.
+    """
+
+    @property
+    def keeps_geometry(self) -> bool:
+        below = self.input
+        while isinstance(below, RowFilter) or (isinstance(below, Project) and below.keeps_geometry):
+            below = below.input
+        return isinstance(below, Scan) and all(stays_as_it_is(f.extent, f.longest_side) for f in below.table.files)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

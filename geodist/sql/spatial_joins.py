@@ -4,25 +4,29 @@ from collections.abc import Sequence
 from dataclasses import replace
 from decimal import Decimal
 from math import isfinite
+from typing import cast
 
 import pyarrow as pa
 from sqlglot import exp
 
 from geodist.errors import GeodistError
+from geodist.geometry.antimeridian import is_geographic
 from geodist.geometry.crs import Crs, require_same_crs
 from geodist.geometry.extents import extent_of
+from geodist.geometry.geography import TOUCHING
 from geodist.geometry.nearest import MAX_K
 from geodist.geometry.schema import Schema
 from geodist.geometry.units import Distance, is_lonlat, parse_distance, unit_distance
 from geodist.geometry.wkb import survey
 from geodist.operators.call_binding import check_adopted_crs
-from geodist.operators.expressions import Reference
+from geodist.operators.expressions import Constant, Expression, Reference
+from geodist.operators.placing import Geodesic, Geography, Unitless, adopted, unchecked, unplaced
 from geodist.operators.spatial_join import Reach
 from geodist.operators.syntax import call, function_name
 from geodist.partitioning.base import whole_number
 from geodist.partitioning.keys import kind_of
-from geodist.plan.nodes import GeometryFilter, Node, Rows
-from geodist.plan.spatial_nodes import NearestJoin, PredicateJoin
+from geodist.plan.nodes import Filter, GeometryFilter, Limit, Node, Project, Rows, Single, Sort
+from geodist.plan.spatial_nodes import CastToGeography, NearestJoin, PredicateJoin
 from geodist.sql.query import Names, column, names_in
 from geodist.sql.spatial_conditions import Spatial, spatial
 from geodist.sql.steps import adding, bound, constant, filtered, result_of, value_of
@@ -44,10 +48,14 @@ def indexed_filter(plan: Node, condition: exp.Expr, names: Names) -> Node | None
     shape = constant(_as_geometry(found.second, plan))
     if not shape.result.is_geometry or shape.value.null_count or not can_index(found, plan):
         return None
+    if isinstance(shape.result, Geography) or isinstance(result_of(found.first, plan), Geography):
+        found = _on_the_globe(found)
+        shape = constant(found.second)
     if found.predicate == "equals" and extent_of(survey(shape.value).boxes) is None:
         return None  # Empty geometries are equal, and no index holds them.
-    rows = _activated(plan, found.first, shape.result.crs, names)
+    rows = _activated(plan, found.first, shape.result.crs, found.predicate, names)
     crs = rows.schema.crs
+    shape = cast(Constant, adopted(shape, crs))
     require_same_crs(crs, shape.result.crs or crs, "the table", "the geometry")
     check_adopted_crs(shape, crs)
     if found.predicate == "dwithin":
@@ -73,7 +81,7 @@ def can_index(found: Spatial, left: Node) -> bool:
 
 
 def predicate_join(left: Node, right: Node, how: str, found: Spatial, equal: Sequence[Equality], names: Names) -> Node:
-    left, right, keys = _prepared(left, right, found, equal, names)
+    left, right, found, keys = _prepared(left, right, found, equal, names)
     reach, crs = None, left.schema.crs
     if found.predicate == "dwithin" and not found.options:
         reach = Reach(Distance(0.0, False))
@@ -105,7 +113,7 @@ def nearest_join(left: Node, right: Node, how: str, found: Spatial, names: Names
     k, on_globe = options[0] if options else 1, options[1] if len(options) > 1 else None
     if not isinstance(on_globe, bool | None):
         raise GeodistError(f"The fourth argument of ST_KNN is TRUE or FALSE, not {on_globe!r}.")
-    left, right, _ = _prepared(left, right, found, (), names)
+    left, right, _, _ = _prepared(left, right, found, (), names)
     has_pairs = how not in ("semi", "anti")
     distance = names.fresh("distance") if has_pairs and on_globe in (None, is_lonlat(left.schema.crs)) else None
     join = NearestJoin(
@@ -123,15 +131,30 @@ def nearest_join(left: Node, right: Node, how: str, found: Spatial, names: Names
 
 def _prepared(
     left: Node, right: Node, found: Spatial, equal: Sequence[Equality], names: Names
-) -> tuple[Node, Node, tuple[str, ...]]:
+) -> tuple[Node, Node, Spatial, tuple[str, ...]]:
     """Both sides with the right geometry active, and with the keys under the same names."""
     keys = {names.fresh("key"): pair for pair in equal}
     left, right = (
         adding(side, {name: bound(pair[i], side) for name, pair in keys.items()})
         for i, side in enumerate((left, right))
     )
-    left = _activated(left, found.first, result_of(found.second, right).crs, names)
-    return left, _activated(right, found.second, left.schema.crs, names), tuple(keys)
+    first, second = result_of(found.first, left), result_of(found.second, right)
+    if isinstance(first, Geography) or isinstance(second, Geography):
+        found = _on_the_globe(found)
+    left = _activated(left, found.first, second.crs, found.predicate, names)
+    return left, _activated(right, found.second, left.schema.crs, found.predicate, names), found, tuple(keys)
+
+
+def _on_the_globe(found: Spatial) -> Spatial:
+    """Beside geography all geometry is geography, a bare distance is in metres, and poles and seams join places."""
+    first, second = (exp.cast(tree.copy(), "GEOGRAPHY") for tree in (found.first, found.second))
+    found = found._replace(first=first, second=second)
+    if found.predicate == "intersects" or (found.predicate == "dwithin" and not found.options):
+        found = found._replace(predicate="dwithin", options=(exp.convert(TOUCHING.amount),))
+    if found.predicate != "dwithin" or not found.is_exact or names_in(*found.options):
+        return found
+    value = value_of(found.options[0])
+    return found if isinstance(value, str) else found._replace(options=(exp.convert(f"{float(value)} m"),))
 
 
 def _as_geometry(tree: exp.Expr, plan: Node) -> exp.Expr:
@@ -140,14 +163,32 @@ def _as_geometry(tree: exp.Expr, plan: Node) -> exp.Expr:
     return call("ST_GeomFromText", tree) if is_text else tree
 
 
-def _activated(plan: Node, tree: exp.Expr, other_crs: Crs, names: Names) -> Node:
+def _activated(plan: Node, tree: exp.Expr, other_crs: Crs, predicate: str, names: Names) -> Node:
     expression = bound(_as_geometry(tree, plan), plan)
     result = expression.result
     if not result.is_geometry:
-        hint = " Read it with ST_GeomFromWKB." * (kind_of(result.type) == "bytes")
+        hint = " Read it with ST_GeomFromWKB." if kind_of(result.type) == "bytes" else ""
         raise GeodistError(f"A spatial predicate takes geometry, and {result.name!r} is {result.type}.{hint}")
-    if isinstance(expression, Reference):
+    if isinstance(expression, Reference) and not (isinstance(result, Unitless) and is_geographic(other_crs)):
         return adding(plan, {}, result.name)
-    # Geometry that an expression makes from numbers or bytes takes on the CRS of what it meets.
+    if other_crs is None and predicate not in ("dwithin", "nearest"):
+        expression = unchecked(expression)
     name = names.fresh("shape")
-    return adding(plan, {name: replace(expression, result=replace(result, crs=result.crs or other_crs))}, name)
+    if isinstance(expression, Geodesic) and isinstance(source := expression.inputs["0"], Reference):
+        plan = adding(plan, {}, source.result.name)
+        outputs = {column.name: Reference(column) for column in plan.schema.columns}
+        return CastToGeography(plan, {**outputs, name: expression}, name)
+    return _placed(plan, expression, other_crs, name)
+
+
+def _placed(plan: Node, shape: Expression, crs: Crs, name: str) -> Node:
+    """Adds geometry that takes on the CRS of what it meets. If a subquery has buffered it, that is done again there."""
+    if not isinstance(shape, Reference):
+        shape = adopted(shape, crs)
+        return adding(plan, {name: replace(shape, result=replace(shape.result, crs=shape.result.crs or crs))}, name)
+    if isinstance(plan, Filter | Limit | Single | Sort):
+        return adding(replace(plan, input=_placed(plan.input, shape, crs, name)), {}, name)
+    if not isinstance(plan, Project):
+        raise unplaced(shape.result, crs)
+    below = _placed(plan.input, plan.outputs[shape.result.name], crs, name)
+    return Project(below, {**plan.outputs, name: Reference(below.schema[name])}, name)

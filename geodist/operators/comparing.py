@@ -1,0 +1,74 @@
+"""Reads text as WKT where it is compared with geometry, or stands in its place. DuckDB would see only bytes."""
+
+from collections.abc import Callable, Iterator
+
+import shapely
+from sqlglot import exp
+
+from geodist.geometry.functions import FUNCTIONS
+from geodist.geometry.schema import Column
+from geodist.geometry.signatures import GEOMETRY, TEXT
+from geodist.operators.syntax import arguments_of, call
+from geodist.partitioning.keys import kind_of
+
+_COMPARISONS = (exp.EQ, exp.NEQ, exp.NullSafeEQ, exp.NullSafeNEQ, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between)
+_CHOICES = (exp.Coalesce, exp.Nullif, exp.Greatest, exp.Least)
+
+
+def read_text_beside_geometry(holder: exp.Expr, result_of: Callable[[exp.Expr], Column]) -> None:
+    """Changes the tree in place."""
+    for node in list(holder.find_all(*_COMPARISONS, *_CHOICES, exp.In, exp.Case, exp.If, exp.Array)):
+        for group in () if node.find_ancestor(exp.Lambda, exp.Comprehension) else _alike(node):
+            others = [value for value in group if not _is_geometry(value, result_of)]
+            if len(others) == len(group):
+                continue
+            for value in others:
+                if isinstance(node, exp.In) and isinstance(value, exp.Placeholder) and value.arg_key == "field":
+                    _spell_out(node, value)
+                elif value.is_string or (not _is_null(value) and kind_of(result_of(value).type) == TEXT):
+                    value.replace(call("ST_GeomFromText", value))
+
+
+def _alike(node: exp.Expr) -> Iterator[list[exp.Expr]]:
+    """The groups of its parts that must have one type."""
+    if isinstance(node, exp.Case | exp.If):
+        yield _choices(node)
+        if isinstance(node, exp.Case) and node.this:
+            yield [node.this, *(branch.this for branch in node.args["ifs"])]
+    else:
+        parts = [part.this.unnest() if isinstance(part, exp.Any | exp.All) else part for part in arguments_of(node)]
+        yield [item for part in parts for item in (part.expressions if isinstance(part, exp.Array) else [part])]
+
+
+def _choices(node: exp.Expr) -> list[exp.Expr]:
+    if isinstance(node, _CHOICES):
+        return arguments_of(node)
+    branches = [node, *node.args.get("ifs", [])] if isinstance(node, exp.Case | exp.If) else []
+    return [value for each in branches for key in ("true", "false", "default") if (value := each.args.get(key))]
+
+
+def _is_geometry(node: exp.Expr, result_of: Callable[[exp.Expr], Column]) -> bool:
+    """By its spelling, so that an expression without geometry costs no time."""
+    node = node.unnest()
+    if isinstance(node, exp.Column):
+        return len(node.parts) == 1 and result_of(node).is_geometry
+    if isinstance(node, exp.Placeholder):
+        return isinstance(node.meta["value"], shapely.Geometry)
+    if isinstance(node, exp.Cast):
+        return node.to.is_type("geometry", "geography")
+    if isinstance(node, exp.Anonymous):
+        return any(function.result == GEOMETRY for function in FUNCTIONS.get(node.name.lower(), ()))
+    return any(_is_geometry(value, result_of) for value in _choices(node))
+
+
+def _is_null(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Null) or (isinstance(node, exp.Placeholder) and node.meta["value"] is None)
+
+
+def _spell_out(test: exp.In, mark: exp.Placeholder) -> None:
+    """A bound list of texts becomes one of WKB."""
+    values = mark.meta["value"]
+    if isinstance(values, list) and any(isinstance(value, str) for value in values):
+        items = [call("ST_GeomFromText", exp.convert(value)) for value in values]
+        test.set("field", None)
+        test.set("expressions", items)
