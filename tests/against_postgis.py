@@ -64,7 +64,30 @@ SINGLE = [
     "GEOMETRYCOLLECTION ZM (POINT ZM (1 1 2 3), LINESTRING ZM (0 0 1 2, 5 1 3 4))",
     *(shape.wkt for shape in awkward(5, 12)[:12] if shapely.get_num_coordinates(shape) < 300),
 ]
-TABLES = {"one": [(a, a) for a in SINGLE], "two": list(product(PAIRED, repeat=2))}
+ON_THE_GLOBE = [
+    None,
+    "POLYGON EMPTY",
+    *(f"POINT ({place})" for place in ["-22.6 64", "179 0.5", "180 5", "-180 5", "0 90", "70 90", "3 52", "100 -85"]),
+    "MULTIPOINT ((178 3), (-177 -2))",
+    "LINESTRING (-118.4 33.9, 2.6 49)",
+    "LINESTRING (170 10, -170 40, -160 -30)",
+    "LINESTRING (-40 -30, 40 30)",
+    "LINESTRING (10 80, -170 75)",
+    "LINESTRING Z (7 51 1, 7.01 51.001 2, 7.3 51 3)",
+    "POLYGON ((170 -10, -170 -10, -170 10, 170 10, 170 -10), (175 -5, -175 -5, -175 -1, 175 -5))",
+    "POLYGON ((-20 51, 20 51, 20 60, -20 60, -20 51))",
+    "POLYGON ((0 70, 120 72, -120 74, 0 70))",
+    "POLYGON ((10 -60, -100 -65, 140 -70, 10 -60))",
+    "POLYGON ((60 10, 110 10, 0 90, 60 10))",
+    "POLYGON ((0 -90, 150 -70, -160 -75, 0 -90))",
+    "MULTIPOLYGON (((7 51, 7.001 51, 7.001 51.001, 7 51)), ((8 50, 9 50, 9 50.5, 8 50)))",
+    "GEOMETRYCOLLECTION (POINT (1 1), LINESTRING (-60 50, 30 55))",
+]
+TABLES = {
+    "one": [(a, a) for a in SINGLE],
+    "two": list(product(PAIRED, repeat=2)),
+    "globe": list(product(ON_THE_GLOBE, repeat=2)),
+}
 
 # The arguments to try, by the name of the parameter or else by its kind.
 SAMPLES = {
@@ -97,6 +120,7 @@ INSTEAD = {
     "ST_Transform(a, 3857)": "ST_Transform(ST_SetSRID(a, 25832), 3857)",
 }
 OTHER_CALLS = {
+    "ST_AsGeoJSON": ["ST_AsGeoJSON(ST_SetSRID(a, 25832))"],
     "ST_SRID": ["ST_SRID(ST_SetSRID(a, 25832))", "ST_SRID('SRID=3857;POINT (1 2)'::geometry)"],
     "ST_MakeLine": ["ST_MakeLine(ARRAY[b, a, a])"],
 }
@@ -132,7 +156,7 @@ def both():
             listed = ", ".join(f"({i}, {a!r}, {b!r})".replace("None", "NULL") for i, (a, b) in enumerate(rows))
             server.run(f"CREATE TABLE {name}_texts AS SELECT * FROM (VALUES {listed}) v(id, wkt, other)")
         for statement in [
-            *(f"{t} AS SELECT id, wkt, wkt::geometry AS a, other::geometry AS b FROM {t}_texts" for t in TABLES),
+            *(f"{t} AS SELECT id, wkt, other, wkt::geometry AS a, other::geometry AS b FROM {t}_texts" for t in TABLES),
             "groups AS SELECT id, 1 AS place, a FROM two UNION ALL SELECT id, 2, b FROM two",
         ]:
             db.sql(f"CREATE TABLE {statement}")
@@ -202,4 +226,38 @@ def test_function(both, call):
 @pytest.mark.parametrize("call", list(aggregates()))
 def test_aggregate(both, call):
     found = list(differences(both, call, "groups"))
+    assert not found, "\n".join(found)
+
+
+@pytest.mark.parametrize(
+    ("call", "share", "margin"),
+    [
+        ("ST_Distance({a}, {b})", 2e-5, 1),
+        ("ST_Distance({a}, 'LINESTRING (-170 60, 150 20)')", 2e-5, 1),
+        ("ST_DWithin({a}, {b}, 600000)", 0, 0),
+        ("ST_Intersects({a}, {b})", 0, 0),
+        ("ST_Covers({a}, CASE WHEN other LIKE 'POINT%5%' AND wkt LIKE 'POLYGON%' THEN {b} END)", 0, 0),
+        ("ST_Length({a})", 1e-6, 0),
+        ("ST_Perimeter(CASE WHEN wkt NOT LIKE 'GEO%' THEN {a} END)", 1e-6, 0),
+        ("ST_Area({a})", 1e-5, 0),
+        ("ST_Azimuth({a}, CASE WHEN ST_Distance({a}, {b}) > 1 THEN {b} END)", 1e-9, 1e-9),
+        ("ST_NPoints(ST_Segmentize({a}, 100000)::geometry)", 0, 0),
+        ("ST_NPoints({a}::geometry)", 0, 0),
+        ("ST_Distance(ST_Centroid(CASE WHEN wkt NOT LIKE 'POLYGON ((60%' THEN {a} END), 'POINT (100 20)')", 0.01, 0),
+        ("ST_Area(ST_Buffer(CASE WHEN wkt LIKE 'POINT%' THEN {a} END, 5000))", 0.01, 0),
+    ],
+)
+def test_geography(both, call, share, margin):
+    """Left out: the lines that PostGIS counts in a collection's perimeter, and its rough centroid of a vast polygon."""
+    db, server = both
+    call, rows = call.format(a="a::geography", b="b::geography"), TABLES["globe"]
+    theirs, ours = server.answers(call, "globe", range(len(rows))), our_answers(db, call, "globe", range(len(rows)))
+    assert sum(kind != "error" for kind, _ in theirs) > 50
+    found = [
+        f"{row}: {answer} and not {text}"
+        for row, answer, (kind, text) in zip(rows, ours, theirs, strict=True)
+        if kind != "error" and answer != (text and pytest.approx(read(kind, text), rel=share, abs=margin))
+        # PostGIS can take a polygon at a pole to hold what lies on the far side of the globe.
+        if not (call.startswith("ST_Distance") and text == "0" and answer > 9e6)
+    ]
     assert not found, "\n".join(found)

@@ -292,8 +292,7 @@ def test_habits_from_postgis(db):
     near = "SELECT id FROM t WHERE ST_Intersects(geometry, ST_Buffer({}))"
     assert rows_of(db.sql(near.format("ST_Point(7, 51, 4326), '1 km'"))) == [(0,)]
     with pytest.raises(gd.GeodistError, match="no CRS, and its coordinates cannot be in EPSG:4326"):
-        db.sql(near.format("ST_Point(7, 51), 1000")).count()
-    assert db.sql(near.format("ST_Point(7, 51), 50")).count() == 2
+        db.sql("FROM t WHERE ST_Intersects(geometry, ST_Point(400000, 5700000))").count()
     heights = "SELECT max(ST_Z(ST_MakePoint(ST_X(ST_Point(1, ?, 4326)), 2, id + ?))) FROM t"
     assert rows_of(db.sql(heights, [2, 3])) == rows_of(db.sql("SELECT ST_Z(st_makepoint(1, 2, 4))")) == [(4,)]
     last = db.sql("SELECT (array_agg(geometry ORDER BY id))[2] AS g FROM t").to_geopandas()

@@ -103,6 +103,8 @@ def _enclosed(ring: Floats) -> shapely.Geometry:
         side = np.copysign(1, np.trapezoid(np.sin(np.radians(ring[:, 1])), ring[:, 0]) * turn)
         # From the vertex nearest the pole, the way there crosses no edge.
         top = np.argmax(side * ring[:-1, 1])
+        ring[top, 0] = ring[top, 0] + 1024 - 1024  # Rounded so that a whole turn adds exactly, and leaves no gap.
+        turn = 360 * np.round(turn / 360)
         ring = np.concatenate([ring[top:-1], ring[: top + 1] + np.array([turn, 0])])
         ring = np.concatenate([ring, [(ring[-1, 0], 90 * side), (ring[0, 0], 90 * side)]])
     return shapely.Polygon(ring)

@@ -39,7 +39,7 @@ _MOST_ADDED = 5 * MOST_VERTICES  # To the rows of one block.
 def may_bend(boxes: Boxes) -> Mask:
     """Whether a row may be another as geography than as geometry."""
     latitudes = np.maximum(abs(boxes.ymin), abs(boxes.ymax))
-    return may_wrap(boxes) | _is_wide(boxes.xmax - boxes.xmin, boxes.ymax - boxes.ymin, latitudes)
+    return np.asarray(may_wrap(boxes) | _is_wide(boxes.xmax - boxes.xmin, boxes.ymax - boxes.ymin, latitudes))
 
 
 def stays_as_it_is(extent: Extent, longest_side: float) -> bool:
@@ -47,12 +47,13 @@ def stays_as_it_is(extent: Extent, longest_side: float) -> bool:
     if extent is None:
         return True
     longitude, latitude = np.abs(extent).reshape(2, 2).max(axis=0)
-    return bool(longitude <= 180 and longest_side < 180 and not _is_wide(longest_side, longest_side, latitude))
+    return bool(longitude <= 180 and not _is_wide(longest_side, longest_side, latitude))
 
 
 def _is_wide(width: Any, height: Any, latitude: Any) -> Any:
     """Whether an edge in a box of this size, up to that latitude, may stray from the straight line."""
-    return _stray(np.hypot(width, height) * LONGEST_DEGREE, width, latitude) > _LEAST_STRAY
+    strays = _stray(np.hypot(width, height) * LONGEST_DEGREE, width, latitude) > _LEAST_STRAY
+    return strays | (width > 179)  # Even the equator is then no longer the shortest way.
 
 
 def _stray(metres: Any, degrees_east: Any, latitude: Any) -> Any:
@@ -61,13 +62,36 @@ def _stray(metres: Any, degrees_east: Any, latitude: Any) -> Any:
 
 def straightened(geometries: Objects) -> Objects:
     """Geometry that covers the same places as this geography. A row that needs no change stays the same object."""
-    dense = wkb.to_objects(edited(geometries, partial(_halved, on_sphere=True)))
+    dense = wkb.to_objects(edited(geometries, lambda old: _halved(_along_meridians(old), on_sphere=True)))
     return wrapped(np.where(shapely.equals_exact(dense, geometries), geometries, dense))
 
 
 def segmentized(geometries: Objects, length: Distance) -> pa.Array:
     longest = np.broadcast_to(length.amount * (1 if length.on_globe else LONGEST_DEGREE), len(geometries))
     return edited(geometries, partial(_halved, on_sphere=True, longest=longest))
+
+
+def _along_meridians(old: Vertices) -> Vertices:
+    """A pole is a line on the map, along which a path runs from the meridian of its arrival to the next one."""
+    xyzm, paths = old.xyzm, old.paths
+    over = np.flatnonzero((abs(np.diff(xyzm[:, 0])) == 180) & (np.diff(paths) == 0))
+    over = over[xyzm[over, 1] != -xyzm[over + 1, 1]]
+    poles = (xyzm[over] + xyzm[over + 1]) / 2
+    poles[:, 1] = np.copysign(90, poles[:, 1])
+    xyzm, paths = np.insert(xyzm, over + 1, poles, axis=0), np.insert(paths, over + 1, paths[over])
+    at = np.flatnonzero(abs(xyzm[:, 1]) == 90)
+    first, last, is_ring = (
+        np.searchsorted(paths, paths[at]),
+        np.searchsorted(paths, paths[at], "right") - 1,
+        old.least > 2,
+    )
+    before = np.where(at > first, at - 1, last - 1 if is_ring else at)
+    after = np.where(at < last, at + 1, before if is_ring else at)  # A ring ends where it arrives.
+    arrivals = xyzm[at]
+    arrivals[:, 0], xyzm[at, 0] = (xyzm[np.where(abs(xyzm[i, 1]) == 90, at, i), 0] for i in (before, after))
+    is_new = arrivals[:, 0] != xyzm[at, 0]
+    at, arrivals = at[is_new], arrivals[is_new]
+    return old._replace(xyzm=np.insert(xyzm, at, arrivals, axis=0), paths=np.insert(paths, at, paths[at]))
 
 
 def _halved(old: Vertices, on_sphere: bool, longest: Floats | None = None) -> Vertices:
@@ -86,9 +110,8 @@ def _halved(old: Vertices, on_sphere: bool, longest: Floats | None = None) -> Ve
         # An edge that spans many degrees can rise far above both its ends.
         highest = np.minimum(np.maximum(abs(starts[:, 1]), abs(ends[:, 1])) / np.cos(np.radians(east / 2)), 90)
         cut = (_stray(metres, east, highest) if longest is None else metres) > limits
-        starts, ends, edges, places, metres, limits = (
-            each[cut] for each in (starts, ends, edges, places, metres, limits)
-        )
+        starts, ends, edges = starts[cut], ends[cut], edges[cut]
+        places, metres, limits = places[cut], metres[cut], limits[cut]
         if sum(len(each[1]) for each in found[1:]) + len(edges) > _MOST_ADDED:
             raise ValueError(f"the edges would need more than {_MOST_ADDED:,} vertices. Store the table in more slots")
         middles = _middles(starts, ends, on_sphere)
@@ -106,7 +129,7 @@ def _middles(starts: Floats, ends: Floats, on_sphere: bool) -> Floats:
         middles[:, :2] = _places(_directions(starts) + _directions(ends))
     else:
         azimuths, _, metres = WGS84.inv(*starts.T[:2], *ends.T[:2])
-        middles[:, 0], middles[:, 1], _ = WGS84.fwd(*starts.T[:2], azimuths, metres / 2)
+        middles[:, 0], middles[:, 1], _ = WGS84.fwd(starts[:, 0], starts[:, 1], azimuths, metres / 2)
     return middles
 
 
@@ -119,7 +142,7 @@ def _directions(places: Floats) -> Floats:
 
 def _places(directions: Floats) -> Floats:
     x, y, z = directions.T
-    return np.degrees(np.c_[np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))])
+    return np.column_stack([np.degrees(np.arctan2(y, x)), np.degrees(np.arctan2(z, np.hypot(x, y)))])
 
 
 def _arcs(starts: Floats, ends: Floats) -> Floats:
@@ -174,7 +197,7 @@ def centroids(geometry: Flat) -> pa.Array:
     rings, sources = shapely.get_rings(parts, return_index=True)
     moments = _moments(rings) * np.where(np.diff(sources, prepend=-1) != 0, 1, -1)[:, None]
     np.add.at(sums[2], owners[sources], moments)
-    highest = 2 - sums.any(axis=2)[::-1].argmax(axis=0)
+    highest = 2 - np.flip(sums.any(axis=2), axis=0).argmax(axis=0)
     solid = np.flatnonzero(~shapely.is_empty(geometries))
     points = written_paths(POINT, _places(sums[highest[solid], solid]), solid, np.zeros(len(geometries), np.int64))
     return pc.fill_null(points, shapely.Point().wkb)

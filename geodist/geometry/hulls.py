@@ -25,9 +25,10 @@ _CIRCLE_SEGMENTS = 4 * 48
 _IS_HIGH = np.array([[0, 0, 0, 0], [0, 1, 0, 0], [1, 1, 1, 1], [1, 0, 1, 1], [0, 0, 0, 0]], np.bool_)  # A box's ring.
 
 
-def rectangles(xmin: Floats, ymin: Floats, xmax: Floats, ymax: Floats, *_: object) -> Objects:
-    """Clockwise from the lower left corner."""
-    return np.asarray(shapely.box(xmin, ymin, xmax, ymax, ccw=False))
+def rectangles(xmin: Floats, ymin: Floats, xmax: Floats, ymax: Floats, *_: object, crs: Crs = None) -> Objects:
+    """Clockwise from (xmin, ymin). Only one whose xmin is east of its xmax may be measured across the antimeridian."""
+    boxes = np.asarray(shapely.box(xmin, ymin, xmax, ymax, ccw=False))
+    return np.where(xmin < xmax, kept_on_the_map(boxes, crs), boxes)
 
 
 def envelopes(geometries: Objects) -> Objects:
@@ -40,7 +41,7 @@ def envelopes(geometries: Objects) -> Objects:
     return boxes
 
 
-def expanded(geometries: Objects, margin: Any) -> pa.Array:
+def expanded(geometries: Objects, margin: Any) -> Objects:
     """Z and M grow too, from their least on the left to their most on the right."""
     (xyzm, owners), margins = vertices_of(geometries), np.broadcast_to(margin, len(geometries))
     rows, firsts = np.unique(owners, return_index=True)
@@ -51,7 +52,7 @@ def expanded(geometries: Objects, margin: Any) -> pa.Array:
     is_left = (low <= high)[:, :2].all(axis=1)
     corners = np.where(_IS_HIGH, high[is_left, None], low[is_left, None]).reshape(-1, 4)
     boxes = written_paths(POLYGON, corners, rows[is_left].repeat(len(_IS_HIGH)), flavours_of(geometries))
-    return boxes.fill_null(shapely.Polygon().wkb)
+    return wkb.to_objects(boxes.fill_null(shapely.Polygon().wkb))
 
 
 def bounding_circles(geometries: Objects) -> Objects:

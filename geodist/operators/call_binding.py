@@ -53,6 +53,7 @@ from geodist.operators.placing import (
 from geodist.partitioning.keys import kind_of
 
 _MOST_DEGREES = 400  # A shape in degrees may well reach past a pole, or past longitude 360.
+_WRITERS = ("ST_AsText", "ST_AsBinary", "ST_AsGeoJSON")  # What they give may be read again.
 _KEY_KINDS = {INTEGER: (NUMBER,), **dict.fromkeys([DISTANCE, OFFSET, CRS], (NUMBER, TEXT))}
 
 
@@ -61,8 +62,8 @@ def bind_call(name: str, arguments: Sequence[Expression], text: str) -> Expressi
     number = next((i for i, function in enumerate(overloads) if _fits(function, arguments)), None)
     if number is None:
         takes = " or ".join(function.spelled(lambda parameter: parameter.shown_kind) for function in overloads)
-        given = ", ".join("geometry" if a.result.is_geometry else str(a.result.type) for a in arguments)
-        raise GeodistError(f"{overloads[0].name} takes {takes}, not ({given}).")
+        kinds = ", ".join("geometry" if a.result.is_geometry else str(a.result.type) for a in arguments)
+        raise GeodistError(f"{overloads[0].name} takes {takes}, not ({kinds}).")
     function = overloads[number]
     pairs = [(p, _read_as(p, argument)) for p, argument in zip(function.parameters, arguments, strict=False)]
     given, crs = _placed(function, pairs)
@@ -93,6 +94,8 @@ def bind_call(name: str, arguments: Sequence[Expression], text: str) -> Expressi
         result = inheriting(replace(result, is_geometry=True, crs=result_crs), given)
         if result_crs is None and any(isinstance(setting, Distance) for setting in settings.values()):
             result = marked(result, Unitless)
+    elif function.name in _WRITERS and isinstance(given[0].result, Unitless):
+        result = marked(result, Unitless)
     if any(map(_is_null, given)) and not function.skips_nulls:
         return Constant(marked(result, Column), pa.nulls(1, result.type))
     if function.name == "ST_SRID" and (stated := _stated_input(pairs[0][1])):
@@ -151,8 +154,6 @@ def _placed(function: Function, pairs: Sequence[tuple[Parameter, Expression]]) -
     """The arguments as they are meant under the CRS that they share, or that the call declares for them."""
     given = [argument for _, argument in pairs]
     crs = shared_crs(given)
-    for argument in given:
-        check_adopted_crs(adopted(argument, crs), crs)
     declared = [(p, argument) for p, argument in pairs if p.kind == CRS]
     if declared and (function.name == "ST_SetSRID" or len(declared) == 2):
         if stated := _stated_input(given[0]):
@@ -161,6 +162,8 @@ def _placed(function: Function, pairs: Sequence[tuple[Parameter, Expression]]) -
     is_measure = function.space != Space.ANY or any(parameter.kind == DISTANCE for parameter, _ in pairs)
     if crs is None and function.result != GEOMETRY and not is_measure:
         return list(map(unchecked, given)), None
+    for argument in given:
+        check_adopted_crs(argument, crs)
     return [adopted(argument, crs) for argument in given], crs
 
 
@@ -193,13 +196,15 @@ def is_list_of_bytes(kind: pa.DataType) -> bool:
 
 
 def check_adopted_crs(argument: Expression, crs: Crs) -> None:
-    """A buffer of 1000 around a point without a CRS would be one of 1000 degrees."""
+    """Projected coordinates without their CRS would count as degrees."""
+    if isinstance(argument.result, Unitless):  # It will be made again, in metres.
+        return
     is_adopting = isinstance(argument, Constant) and argument.result.is_geometry and argument.result.crs is None
     extent = extent_of(argument.evaluate(Batch(1, {})).boxes()) if is_adopting and is_geographic(crs) else None
     if extent and max(map(abs, extent)) > _MOST_DEGREES:
         raise GeodistError(
             f"{argument.result.name[:200]!r} has no CRS, and its coordinates cannot be in {crs_name(crs)}. Declare its "
-            "CRS first, as in ST_Buffer(ST_Point(x, y, 4326), '500 m') or ST_Transform(ST_Point(x, y, 25832), 4326)."
+            "CRS first, as in ST_Transform(ST_Point(x, y, 25832), 4326)."
         )
 
 
@@ -279,4 +284,4 @@ def _keywords(function: Function, crs: Crs, result_crs: Crs) -> dict[str, Any]:
         transformer(crs, result_crs)
     if function.space == Space.MEASURED:
         return {"on_globe": is_lonlat(crs)}
-    return {"crs": crs} if function.space in (Space.NAMED, Space.KNOWN) else {}
+    return {"crs": crs or result_crs} if function.space in (Space.NAMED, Space.KNOWN) else {}

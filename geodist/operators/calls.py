@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import shapely
+from pyproj.exceptions import ProjError
 
 from geodist.errors import explained
 from geodist.geometry import wkb
@@ -37,7 +38,7 @@ from geodist.operators.measuring import presence
 
 T = TypeVar("T")
 
-_FAILURES = (shapely.errors.ShapelyError, pa.ArrowException, NotImplementedError, ValueError)
+_FAILURES = (shapely.errors.ShapelyError, ProjError, pa.ArrowException, NotImplementedError, ValueError)
 
 
 @dataclass(frozen=True, eq=False)

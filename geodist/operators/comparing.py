@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 import shapely
 from sqlglot import exp
 
+from geodist.errors import GeodistError
+from geodist.geometry.crs import require_same_crs
 from geodist.geometry.functions import FUNCTIONS
 from geodist.geometry.schema import Column
 from geodist.geometry.signatures import GEOMETRY, TEXT
@@ -13,20 +15,21 @@ from geodist.partitioning.keys import kind_of
 
 _COMPARISONS = (exp.EQ, exp.NEQ, exp.NullSafeEQ, exp.NullSafeNEQ, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between)
 _CHOICES = (exp.Coalesce, exp.Nullif, exp.Greatest, exp.Least)
+_OTHERS = (exp.In, exp.Case, exp.If, exp.Array, exp.ArrayContains, exp.Lag, exp.Lead, exp.Anonymous)
 
 
 def read_text_beside_geometry(holder: exp.Expr, result_of: Callable[[exp.Expr], Column]) -> None:
     """Changes the tree in place."""
-    for node in list(holder.find_all(*_COMPARISONS, *_CHOICES, exp.In, exp.Case, exp.If, exp.Array)):
+    for node in list(holder.find_all(*_COMPARISONS, *_CHOICES, *_OTHERS)):
         for group in () if node.find_ancestor(exp.Lambda, exp.Comprehension) else _alike(node):
-            others = [value for value in group if not _is_geometry(value, result_of)]
-            if len(others) == len(group):
-                continue
-            for value in others:
-                if isinstance(node, exp.In) and isinstance(value, exp.Placeholder) and value.arg_key == "field":
+            shape = next((value for value in group if _is_geometry(value, result_of)), None)
+            for value in group if shape else ():
+                if value.arg_key == "field" and isinstance(value, exp.Placeholder):
                     _spell_out(node, value)
-                elif value.is_string or (not _is_null(value) and kind_of(result_of(value).type) == TEXT):
-                    value.replace(call("ST_GeomFromText", value))
+                elif shape and not _is_geometry(value, result_of) and _is_text(value, result_of):
+                    read = value.replace(call("ST_GeomFromText", value))
+                    if (stated := result_of(read).crs) and (own := result_of(shape).crs):
+                        require_same_crs(own, stated, "the geometry", "the text")
 
 
 def _alike(node: exp.Expr) -> Iterator[list[exp.Expr]]:
@@ -35,7 +38,9 @@ def _alike(node: exp.Expr) -> Iterator[list[exp.Expr]]:
         yield _choices(node)
         if isinstance(node, exp.Case) and node.this:
             yield [node.this, *(branch.this for branch in node.args["ifs"])]
-    else:
+    elif isinstance(node, exp.Lag | exp.Lead):
+        yield [value for key in ("this", "default") if (value := node.args.get(key))]
+    elif not isinstance(node, exp.Anonymous) or node.name.lower() == "list_contains":
         parts = [part.this.unnest() if isinstance(part, exp.Any | exp.All) else part for part in arguments_of(node)]
         yield [item for part in parts for item in (part.expressions if isinstance(part, exp.Array) else [part])]
 
@@ -61,12 +66,17 @@ def _is_geometry(node: exp.Expr, result_of: Callable[[exp.Expr], Column]) -> boo
     return any(_is_geometry(value, result_of) for value in _choices(node))
 
 
-def _is_null(node: exp.Expr) -> bool:
-    return isinstance(node, exp.Null) or (isinstance(node, exp.Placeholder) and node.meta["value"] is None)
+def _is_text(node: exp.Expr, result_of: Callable[[exp.Expr], Column]) -> bool:
+    if isinstance(node, exp.Placeholder):
+        return isinstance(node.meta["value"], str)
+    try:
+        return node.is_string or (not isinstance(node, exp.Null) and kind_of(result_of(node).type) == TEXT)
+    except GeodistError:  # Such as error(...), which may lie in a branch that no row takes.
+        return False
 
 
-def _spell_out(test: exp.In, mark: exp.Placeholder) -> None:
-    """A bound list of texts becomes one of WKB."""
+def _spell_out(test: exp.Expr, mark: exp.Placeholder) -> None:
+    """A bound list of texts becomes one of geometries."""
     values = mark.meta["value"]
     if isinstance(values, list) and any(isinstance(value, str) for value in values):
         items = [call("ST_GeomFromText", exp.convert(value)) for value in values]

@@ -5,7 +5,9 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import shapely
 
+from geodist.errors import explained
 from geodist.geometry import distances as between
 from geodist.geometry import wkb
 from geodist.geometry.antimeridian import can_be_lonlat, may_wrap, require_lonlat, wrapped
@@ -94,7 +96,8 @@ def mended(
             return chosen, None
         column = block.column(name)
         before = wkb.to_objects(column.take(chosen))
-        after = mend(before)
+        with explained("GEOS could not mend a geometry", shapely.errors.GEOSException):
+            after = mend(before)
         is_new = np.not_equal(*(np.frombuffer(objects.tobytes(), np.intp) for objects in (before, after)))
         if not is_new.any():
             return chosen[is_new], None

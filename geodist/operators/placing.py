@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from geodist.errors import GeodistError, explained
 from geodist.geometry import geography
-from geodist.geometry.antimeridian import is_geographic
+from geodist.geometry.antimeridian import is_geographic, may_wrap
 from geodist.geometry.crs import Crs, crs_name, epsg_code, goes_with, parse_crs
 from geodist.geometry.functions import FUNCTIONS
 from geodist.geometry.schema import Column
@@ -133,23 +133,35 @@ def adopted(expression: Expression, crs: Crs) -> Expression:
     if crs is None or expression.result.crs is not None:
         return expression
     if isinstance(expression, Stated):
-        return replace(expression, crs=crs)
-    if not (isinstance(expression.result, Unitless) and is_geographic(crs)):
-        return _with_inputs(expression, lambda input: adopted(input, crs))
-    if isinstance(expression, Folded):
+        return replace(expression, inputs={"0": adopted(expression.inputs["0"], crs)}, crs=crs)
+    expression = _with_inputs(expression, lambda input: adopted(input, crs))
+    if not is_geographic(crs):
+        return expression
+    if isinstance(expression, Folded) and (isinstance(expression.result, Unitless) or _is_wide(expression)):
         return folded(adopted(expression.source, crs))
+    if isinstance(expression, Call) and expression.result.is_geometry:
+        return _on_lonlat(expression, crs)
+    if not isinstance(expression.result, Unitless):
+        return expression
     if not isinstance(expression, Computed):
         raise unplaced(expression.result, crs)
-    expression = _with_inputs(expression, lambda input: adopted(input, crs))
-    if isinstance(expression, Call):
-        function, settings = FUNCTIONS[expression.function][expression.overload], dict(expression.settings)
-        for position in (i for i in settings if function.parameters[i].kind in (DISTANCE, OFFSET)):
-            is_constant = str(position) not in expression.inputs
-            settings[position] = _in_metres(
-                function, function.parameters[position], settings[position], is_constant, crs
-            )
-        expression = replace(expression, settings=settings)
     return replace(expression, result=marked(expression.result, Column))
+
+
+def _is_wide(constant: Constant) -> bool:
+    """On the globe, a box or a hull of this width needs more vertices to stay on its side of the antimeridian."""
+    return constant.result.is_geometry and bool(may_wrap(constant.evaluate(Batch(1, {})).boxes()).any())
+
+
+def _on_lonlat(call: Call, crs: Crs) -> Call:
+    function, settings = FUNCTIONS[call.function][call.overload], dict(call.settings)
+    for position, parameter in enumerate(function.parameters):
+        if parameter.kind in (DISTANCE, OFFSET) and position in settings:
+            settings[position] = _in_metres(
+                function, parameter, settings[position], str(position) not in call.inputs, crs
+            )
+    keywords = {name: crs if name == "crs" else value for name, value in call.keywords.items()}
+    return replace(call, result=replace(marked(call.result, Column), crs=crs), settings=settings, keywords=keywords)
 
 
 def unplaced(column: Column, crs: Crs) -> GeodistError:

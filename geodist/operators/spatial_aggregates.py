@@ -8,6 +8,7 @@ from geodist.operators import engine
 from geodist.operators.binding import bind
 from geodist.operators.call_binding import is_list_of_bytes
 from geodist.operators.expressions import Expression
+from geodist.operators.placing import Unitless
 from geodist.operators.syntax import SPATIAL_AGGREGATES, arguments_of, call, function_name, to_sql
 
 
@@ -54,7 +55,7 @@ def _spelled(kind: str, name: str, argument: exp.Expr, where: exp.Expr | None, s
     geometry = geometry.expressions[0] if isinstance(geometry, exp.Distinct) else geometry
     column = bind(geometry, schema).result
     if not column.is_geometry:
-        hint = f" For the list in each row, write {name}(list[:])." * is_list_of_bytes(column.type)
+        hint = f" For the list in each row, write {name}(list[:])." if is_list_of_bytes(column.type) else ""
         raise GeodistError(f"{name} aggregates geometry, and {to_sql(geometry)[:200]!r} is {column.type}.{hint}")
 
     def over_rows(function: str, value: exp.Expr) -> exp.Expr:
@@ -63,7 +64,9 @@ def _spelled(kind: str, name: str, argument: exp.Expr, where: exp.Expr | None, s
 
     if kind == "union":
         return call("ST_Union", geometry if where is None else exp.case().when(where.this, geometry))
-    if kind == "extent":
+    if kind == "extent" and isinstance(column, Unitless):  # Numbers would not keep the mark.
+        made = call("ST_Envelope", call("ST_Collect", over_rows("list", geometry)))
+    elif kind == "extent":
         sides = (over_rows(side[1:].lower(), call(f"ST_{side}", geometry)) for side in ("XMin", "YMin", "XMax", "YMax"))
         made = call("ST_Envelope", call("ST_MakeEnvelope", *sides))  # A box of no width is a line or a point.
     elif isinstance(argument, exp.Order):

@@ -62,7 +62,8 @@ class IntoParts(Step):
     def apply(self, batch: Batch, context: Context) -> Batch:
         values = self.union.geometry.evaluate(batch)
         column, groups = values.array(), _group_keys(batch, self.keys)
-        parts, rows, repairs = valid_parts(column, _are_parts(values, column))
+        with explained("GEOS could not repair a geometry for the union", shapely.errors.GEOSException):
+            parts, rows, repairs = valid_parts(column, _are_parts(values, column))
         context.tallies[self.union.what, "repaired"] += repairs
         bare = groups.filter(np.asarray(column.is_valid()) & (np.bincount(rows, minlength=batch.length) == 0)).unique()
         tables = [_parts(groups.take(rows), parts, UNTOUCHED), _parts(bare, pa.nulls(len(bare), wkb.WKB), UNTOUCHED)]

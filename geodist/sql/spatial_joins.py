@@ -55,9 +55,9 @@ def indexed_filter(plan: Node, condition: exp.Expr, names: Names) -> Node | None
         return None  # Empty geometries are equal, and no index holds them.
     rows = _activated(plan, found.first, shape.result.crs, found.predicate, names)
     crs = rows.schema.crs
-    shape = cast(Constant, adopted(shape, crs))
     require_same_crs(crs, shape.result.crs or crs, "the table", "the geometry")
     check_adopted_crs(shape, crs)
+    shape = cast(Constant, adopted(shape, crs))
     if found.predicate == "dwithin":
         other = replace(shape.result, name=names.fresh("constant"), crs=crs)
         values = Rows(Schema((other,), other.name), pa.table({other.name: shape.value}))
