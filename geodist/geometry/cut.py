@@ -1,7 +1,5 @@
 """Cuts geometries at a region's edge."""
 
-from collections.abc import Callable
-
 import numpy as np
 import shapely
 from numpy.typing import NDArray
@@ -49,7 +47,7 @@ def difference(a: Objects, b: Objects) -> Objects:
     rest = np.asarray(shapely.difference(a, b, out=a.copy(), where=_can_overlay(a, b)))
     # With a collection on either side, GEOS leaves the points that lie on the other's lines.
     mixed = _has_collection(a, b)
-    rest[mixed] = without_points(rest[mixed], b[mixed], shapely.intersects)
+    rest[mixed] = _without_points_on(rest[mixed], b[mixed])
     return rest
 
 
@@ -62,11 +60,10 @@ def symmetric_difference(a: Objects, b: Objects) -> Objects:
     return result
 
 
-def without_points(geometries: Objects, others: Objects, is_dropped: Callable[..., NDArray[np.bool_]]) -> Objects:
-    """Each geometry without those of its points that stand in some relation to the other."""
+def _without_points_on(geometries: Objects, others: Objects) -> Objects:
     parts, owners = single_parts(geometries)
     dropped = shapely.get_dimensions(parts) == 0
-    dropped[dropped] = is_dropped(parts[dropped], others[owners[dropped]])
+    dropped[dropped] = shapely.intersects(parts[dropped], others[owners[dropped]])
     changed = np.bincount(owners, dropped, len(geometries)) > 0
     kept = changed[owners] & ~dropped
     return np.where(changed, gathered(parts[kept], owners[kept], len(geometries)), geometries)

@@ -10,7 +10,7 @@ import shapely
 from numpy.typing import NDArray
 
 from geodist.errors import unknown
-from geodist.geometry.cut import without_points
+from geodist.geometry.cut import parts_of_dimension, single_parts
 from geodist.geometry.wkb import Objects, is_valid
 from geodist.kernels.join import KINDS, NO, UNSURE, Test
 from geodist.kernels.relate import A_IN, A_ON, A_OUT, B_IN, B_ON, B_OUT, CROSSED, DOUBT, MEETS, RELATIONS, TOUCHED
@@ -126,14 +126,14 @@ def decide(predicate: str, left: Repeated, right: Repeated) -> Mask:
     shapely.prepare(outer.at(prepared))
     test = getattr(shapely, converse(predicate) if swap else predicate)
     verdicts[prepared] = test(outer.at(prepared), inner.at(prepared))
-    if predicate in (*_CONVERSES, "overlaps"):
-        for ours, theirs in [(outer, inner), (inner, outer)] if predicate == "overlaps" else [(outer, inner)]:
-            if (mixed := ours.each(_is_collection_with_area) & (theirs.each(shapely.get_dimensions) == 2)).any():
-                near, others = _without_far_points(ours.at(mixed), theirs.at(mixed)), theirs.at(mixed)
-                if predicate == "overlaps":
-                    verdicts[mixed] &= ~shapely.covers(near, others)
-                else:
-                    verdicts[mixed] = test(near, others)
+    if predicate in _CONVERSES:
+        mixed, covered = _covered_by_collections(outer, inner, predicate == "contains_properly")
+        if predicate in ("contains", "within"):
+            covered[covered] = ~shapely.touches(outer.at(mixed)[covered], inner.at(mixed)[covered])
+        verdicts[mixed] = covered
+    for ours, theirs in [(left, right), (right, left)] if predicate == "overlaps" else ():
+        mixed, covered = _covered_by_collections(ours, theirs)
+        verdicts[mixed] &= ~covered
     return verdicts
 
 
@@ -141,9 +141,11 @@ def matrices(a: Objects, b: Objects) -> NDArray[np.str_]:
     """The DE-9IM matrix of each pair."""
     cells = np.array(shapely.relate(a, b), "U9").view("U1").reshape(-1, 3, 3)
     for ours, theirs, view in ((a, b, cells), (b, a, cells.transpose(0, 2, 1))):
-        mixed = _is_collection_with_area(ours) & (shapely.get_dimensions(theirs) == 2)
-        near = shapely.relate(_without_far_points(ours[mixed], theirs[mixed]), theirs[mixed])
-        view[mixed, 2, :2] = np.array(near, "U9").view("U1").reshape(-1, 9)[:, 6:8]
+        mixed, covered = _covered_by_collections(*(Repeated(side, np.arange(len(side))) for side in (ours, theirs)))
+        outside = view[mixed, 2, :2]
+        outside[~covered & (outside == "F").all(axis=1), 0] = "1"
+        outside[covered] = "F"
+        view[mixed, 2, :2] = outside
     return cells.reshape(-1, 9).view("U9").ravel()
 
 
@@ -154,16 +156,39 @@ def fit_pattern(a: Objects, b: Objects, pattern: str) -> Mask:
     return np.asarray(((cells == wanted) | (wanted == "*") | ((wanted == "T") & (cells != "F"))).all(axis=1))
 
 
-def _is_collection_with_area(geometries: Objects) -> Mask:
-    is_collection = shapely.get_type_id(geometries) == shapely.GeometryType.GEOMETRYCOLLECTION
-    return np.asarray(is_collection & (shapely.get_dimensions(geometries) == 2))
+def _is_collection(geometries: Objects) -> Mask:
+    return np.asarray(shapely.get_type_id(geometries) == shapely.GeometryType.GEOMETRYCOLLECTION)
 
 
-def _without_far_points(collections: Objects, areas: Objects) -> Objects:
-    """From a collection's point outside an area, GEOS concludes that the collection does not cover the area."""
-    return without_points(collections, areas, shapely.disjoint)
+def _covered_by_collections(outer: Repeated, inner: Repeated, is_proper: bool = False) -> tuple[Mask, Mask]:
+    """The pairs of a valid collection and more than points, and for each of them whether the first covers the second.
+
+    GEOS is misled by points that lie beside an area or at both ends of a line, and by polygons that meet each other.
+    """
+    mixed = outer.each(_is_collection)
+    if mixed.any():
+        mixed[mixed] = outer.subset(mixed).each(is_valid) & (inner.subset(mixed).each(shapely.length) > 0)
+    if not mixed.any():
+        return mixed, mixed[mixed]
+    outer, inner = outer.subset(mixed), inner.subset(mixed)
+    test = shapely.contains_properly if is_proper else shapely.covers
+    solids, points, rest = outer.each(_without_points), inner.each(_points), inner.each(_without_points)
+    united = outer.each(lambda each: shapely.union_all(_without_points(each)[:, None], axis=1))
+    covered = test(united, rest) | test(solids, rest)  # A union rounds the places where edges cross.
+    return mixed, covered & (shapely.is_empty(points) | test(outer.all(), points))
+
+
+def _points(geometries: Objects) -> Objects:
+    return parts_of_dimension(geometries, np.zeros(len(geometries), np.int64))
+
+
+def _without_points(geometries: Objects) -> Objects:
+    parts, owners = single_parts(geometries)
+    is_solid, solids = shapely.get_dimensions(parts) > 0, np.full(len(geometries), shapely.GeometryCollection())
+    if is_solid.any():
+        shapely.geometrycollections(parts[is_solid], indices=owners[is_solid], out=solids)
+    return np.where(_is_collection(geometries), solids, geometries)
 
 
 def _is_plain_and_valid(geometries: Objects) -> Mask:
-    is_collection = shapely.get_type_id(geometries) == shapely.GeometryType.GEOMETRYCOLLECTION
-    return np.asarray(~is_collection & is_valid(geometries))
+    return np.asarray(~_is_collection(geometries) & is_valid(geometries))

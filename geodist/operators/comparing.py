@@ -15,6 +15,7 @@ from geodist.partitioning.keys import kind_of
 
 _COMPARISONS = (exp.EQ, exp.NEQ, exp.NullSafeEQ, exp.NullSafeNEQ, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between)
 _CHOICES = (exp.Coalesce, exp.Nullif, exp.Greatest, exp.Least)
+_NAMED_CHOICES = ("coalesce", "ifnull", "nullif", "greatest", "least")
 _OTHERS = (exp.In, exp.Case, exp.If, exp.Array, exp.ArrayContains, exp.Lag, exp.Lead, exp.Anonymous)
 
 
@@ -40,13 +41,13 @@ def _alike(node: exp.Expr) -> Iterator[list[exp.Expr]]:
             yield [node.this, *(branch.this for branch in node.args["ifs"])]
     elif isinstance(node, exp.Lag | exp.Lead):
         yield [value for key in ("this", "default") if (value := node.args.get(key))]
-    elif not isinstance(node, exp.Anonymous) or node.name.lower() == "list_contains":
+    elif not isinstance(node, exp.Anonymous) or node.name.lower() in ("list_contains", *_NAMED_CHOICES):
         parts = [part.this.unnest() if isinstance(part, exp.Any | exp.All) else part for part in arguments_of(node)]
         yield [item for part in parts for item in (part.expressions if isinstance(part, exp.Array) else [part])]
 
 
 def _choices(node: exp.Expr) -> list[exp.Expr]:
-    if isinstance(node, _CHOICES):
+    if isinstance(node, _CHOICES) or (isinstance(node, exp.Anonymous) and node.name.lower() in _NAMED_CHOICES):
         return arguments_of(node)
     branches = [node, *node.args.get("ifs", [])] if isinstance(node, exp.Case | exp.If) else []
     return [value for each in branches for key in ("true", "false", "default") if (value := each.args.get(key))]
@@ -61,8 +62,8 @@ def _is_geometry(node: exp.Expr, result_of: Callable[[exp.Expr], Column]) -> boo
         return isinstance(node.meta["value"], shapely.Geometry)
     if isinstance(node, exp.Cast):
         return node.to.is_type("geometry", "geography")
-    if isinstance(node, exp.Anonymous):
-        return any(function.result == GEOMETRY for function in FUNCTIONS.get(node.name.lower(), ()))
+    if isinstance(node, exp.Anonymous) and (overloads := FUNCTIONS.get(node.name.lower())):
+        return any(function.result == GEOMETRY for function in overloads)
     return any(_is_geometry(value, result_of) for value in _choices(node))
 
 
