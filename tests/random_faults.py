@@ -17,7 +17,7 @@ from geometries import frame
 from waiting import eventually
 
 import geodist as gd
-from geodist.cluster import stage
+from geodist.cluster import failover as stage
 
 FAULTS = int(os.environ.get("FAULTS", 100))
 SEED = int(os.environ.get("SEED", 0))

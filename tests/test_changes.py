@@ -12,7 +12,7 @@ from geometries import awkward, brute_force, frame, pairs
 from waiting import eventually
 
 import geodist as gd
-from geodist.cluster.compacting import MOST_SMALL_FILES
+from geodist.execution.writes.compaction import MOST_SMALL_FILES
 
 PARTITIONINGS = [
     gd.AdaptiveGrid(5),

@@ -229,8 +229,8 @@ def test_progress_shows_only_on_a_terminal(tmp_path):
 
 def test_progress_shows_before_any_task_ends(db, monkeypatch, capsys):
     table = db.create_table("t", pa.table({"a": [1]}), partition=gd.RoundRobin(1))
-    monkeypatch.setattr("geodist.cluster.progress._is_watched", lambda: True)
-    monkeypatch.setattr("geodist.cluster.progress._PATIENCE", 0)
+    monkeypatch.setattr("geodist.execution.progress._is_watched", lambda: True)
+    monkeypatch.setattr("geodist.execution.progress._PATIENCE", 0)
     table.slots.map(lambda _: eventually(lambda: "0/1" in capsys.readouterr().err)).collect()
 
 

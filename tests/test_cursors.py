@@ -18,7 +18,7 @@ from relations import random_table
 from waiting import eventually, open_cursors
 
 import geodist as gd
-from geodist.cluster import feeds
+from geodist.execution.cursors import client as feeds
 
 
 @pytest.fixture(autouse=True)

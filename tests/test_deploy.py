@@ -17,10 +17,11 @@ from waiting import eventually
 
 import geodist as gd
 from geodist.cli.cluster import cluster
-from geodist.cluster import joining, watch
+from geodist.cluster import connecting as joining
+from geodist.cluster import view as watch
 from geodist.cluster.deploy import control
 from geodist.cluster.deploy.spec import read_spec
-from geodist.cluster.sharing import shared
+from geodist.ingest.sharing import shared
 from geodist.storage.local_store import LocalStore
 
 

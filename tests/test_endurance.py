@@ -8,7 +8,7 @@ import pyarrow as pa
 from waiting import eventually
 
 import geodist as gd
-from geodist.cluster import spans
+from geodist.cluster import dask_internals as spans
 
 ROUND = 10  # Each kind of query once.
 

@@ -19,8 +19,10 @@ from faults import frozen, kill, own_cluster, processes, wait_for_file
 from waiting import eventually
 
 import geodist as gd
-from geodist.cluster import health, stage, watch
-from geodist.cluster.job import Work
+from geodist.cluster import failover as stage
+from geodist.cluster import health
+from geodist.cluster import view as watch
+from geodist.execution.job import Work
 from geodist.operators.columns import KeepWhere
 
 ROWS = pa.table({"k": np.arange(6000) % 500, "n": np.arange(6000)})

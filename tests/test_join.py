@@ -13,7 +13,7 @@ from relations import judge, partitionings, random_table, rows_of, unordered
 import geodist as gd
 from geodist.operators import repeats
 from geodist.partitioning import base
-from geodist.plan import layout
+from geodist.physical import plan as layout
 
 HOWS = ["inner", "left", "right", "outer", "semi", "anti"]
 

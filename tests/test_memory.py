@@ -13,7 +13,7 @@ import shapely
 from waiting import eventually
 
 import geodist as gd
-from geodist.cluster.memory import Budget, Gate, machine_memory
+from geodist.execution.memory import Budget, Gate, machine_memory
 from geodist.operators import blocks, scans
 
 ROWS = 40_000

@@ -11,7 +11,7 @@ from relations import rows_of, unordered
 
 import geodist as gd
 from geodist.operators import nearest_join
-from geodist.plan import meetings
+from geodist.physical.joins import pairing as meetings
 
 
 def check(joined, apart, k, tolerance=1e-12):

@@ -8,7 +8,7 @@ import shapely
 from geometries import PARTITIONINGS, awkward, frame
 
 import geodist as gd
-from geodist.plan import meetings
+from geodist.physical.joins import pairing as meetings
 from geodist.plan.spatial_nodes import Overlay
 
 

@@ -5,9 +5,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from geodist.cluster.lineup import Lineup
-from geodist.cluster.runner import Policy, Worker
-from geodist.cluster.timing import Timing
+from geodist.cluster.placement import Lineup
+from geodist.execution.executor import Policy, Worker
+from geodist.execution.timing import Timing
 from geodist.partitioning.placement import place_slots, redundant_groups, with_replicas
 
 

@@ -6,7 +6,7 @@ import shapely
 from geometries import awkward, brute_force, frame, pairs
 
 import geodist as gd
-from geodist.plan import unions
+from geodist.physical import unions
 
 BOW_TIE = shapely.from_wkt("POLYGON ((0 0, 8 8, 8 0, 0 8, 0 0))")
 PARTITIONS = [gd.AdaptiveGrid(1), gd.AdaptiveGrid(9), gd.CellGrid(0, 0, 5, 5, 8, 5), gd.Hash("id", 3)]

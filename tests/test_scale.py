@@ -12,10 +12,10 @@ from relations import rows_of, unordered
 from test_nearest import check
 
 import geodist as gd
-from geodist.cluster import shuffle
-from geodist.cluster.job import Job
+from geodist.execution.job import Job
 from geodist.partitioning import tilings
-from geodist.plan import meetings
+from geodist.physical import exchanges as shuffle
+from geodist.physical.joins import pairing as meetings
 
 
 @pytest.fixture
@@ -95,7 +95,7 @@ def test_queries_over_two_rounds(anywhere, monkeypatch):
 
 @pytest.mark.parametrize("most_segments", [shuffle._MOST_SEGMENTS, -1])
 def test_a_sort_fitted_to_a_few_pieces_ends_in_even_ranges(anywhere, monkeypatch, most_segments):
-    monkeypatch.setattr("geodist.plan.ordering._MANY_BYTES", 0)
+    monkeypatch.setattr("geodist.physical.ordering._MANY_BYTES", 0)
     monkeypatch.setattr(shuffle, "_CACHED_ROWS", 200)
     monkeypatch.setattr(shuffle, "_MOST_SEGMENTS", most_segments)
     ids = np.arange(3000)

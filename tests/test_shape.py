@@ -16,7 +16,9 @@ import geodist as gd
 from geodist import col
 from geodist.operators import blocks
 from geodist.partitioning import base
-from geodist.plan import grouping, layout, ordering
+from geodist.physical import aggregates as grouping
+from geodist.physical import ordering
+from geodist.physical import plan as layout
 
 SOURCE = random_table(0, 400)
 AGGREGATES = [
@@ -297,7 +299,7 @@ def test_refusals(db, table):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_sorts_with_keys_that_differ_only_far_down(db, seed, monkeypatch):
-    monkeypatch.setattr("geodist.plan.ordering._ONE_TASK_BYTES", 0)
+    monkeypatch.setattr("geodist.physical.ordering._ONE_TASK_BYTES", 0)
     monkeypatch.setattr("geodist.partitioning.base._SMALLEST_USEFUL_SLOT", 1)
     rng, rows = np.random.default_rng(seed), 3000
     choices = {

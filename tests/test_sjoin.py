@@ -11,7 +11,7 @@ from geometries import awkward, brute_force, frame, pairs
 import geodist as gd
 from geodist.geometry.predicates import PREDICATES
 from geodist.operators import repeats
-from geodist.plan import layout
+from geodist.physical import plan as layout
 
 TILINGS = [
     gd.CellGrid(0, 0, 1, 1, 12, 5),

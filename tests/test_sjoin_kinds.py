@@ -16,7 +16,7 @@ from test_scripts import run
 import geodist as gd
 from examples.synthetic_town import write_town
 from geodist.geometry.predicates import PREDICATES
-from geodist.plan import meetings
+from geodist.physical.joins import pairing as meetings
 from geodist.plan.join_nodes import HOWS
 
 

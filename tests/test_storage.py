@@ -14,8 +14,8 @@ import shapely
 from geometries import awkward, brute_force, frame, pairs
 
 import geodist as gd
-from geodist.cluster import shelf
-from geodist.cluster.memory import Budget
+from geodist.execution import in_memory_shuffle as shelf
+from geodist.execution.memory import Budget
 from geodist.operators import sinks
 from geodist.storage import scratch_folders
 from geodist.storage.cache import Cache, resident

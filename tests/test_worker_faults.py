@@ -16,7 +16,7 @@ from geometries import frame
 from waiting import eventually, open_cursors
 
 import geodist as gd
-from geodist.cluster import feeds
+from geodist.execution.cursors import client as feeds
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ from relations import judge, random_table, rows_of, unordered
 from waiting import eventually
 
 import geodist as gd
-from geodist.cluster.host import current_scope
+from geodist.execution.workers.state import current_scope
 from geodist.plan.nodes import Cut
 
 

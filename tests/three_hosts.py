@@ -107,7 +107,7 @@ def secondo_queries(db, town):
 
 
 def join_while_cut_off(db):
-    from geodist.cluster.stage import Stage
+    from geodist.cluster.failover import Stage
 
     expected = len(db["roads"].to_geopandas().sjoin(db["buildings"].to_geopandas()))
     send, cut = Stage._send, []

@@ -9,8 +9,8 @@ from dask.utils import parse_bytes
 
 from geodist.api.database import Database
 from geodist.api.session import Session
-from geodist.cluster.runner import Policy, Runner, ThreadRunner
 from geodist.errors import GeodistError, explained
+from geodist.execution.executor import Policy, Runner, ThreadRunner
 from geodist.kernels.jit import compile_kernels
 from geodist.partitioning.base import whole_number
 from geodist.storage.folder import Folder
@@ -63,7 +63,7 @@ def connect(
     if cluster is None:
         runner = ThreadRunner(store, limit, threads)
     else:
-        from geodist.cluster.distributed_runner import DistributedRunner
+        from geodist.cluster.executor import DistributedRunner
 
         runner = DistributedRunner.joining(cluster, folder, limit, policy)
     session = Session(folder, runner, temporary, version=version)

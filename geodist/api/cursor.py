@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 
 from geodist.api.checks import MOST_ROWS, sort_order
 from geodist.api.pages import conformed, row_keys, united
-from geodist.cluster.feeds import Feed
-from geodist.cluster.streams import Page
 from geodist.errors import GeodistError
+from geodist.execution.cursors.client import Feed
+from geodist.execution.cursors.server import Page
 from geodist.geometry.schema import Schema
 from geodist.partitioning.base import whole_number
 from geodist.partitioning.keyed import Names

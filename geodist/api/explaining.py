@@ -3,12 +3,12 @@
 from time import perf_counter
 
 from geodist.api.session import Session
-from geodist.cluster.shuffle import Shuffle
 from geodist.operators.profiling import Discard
-from geodist.plan.explain import explain
+from geodist.physical.exchanges import Shuffle
+from geodist.physical.explain import explain
+from geodist.physical.planning import lay_out
+from geodist.physical.profiling import Measuring
 from geodist.plan.nodes import Node
-from geodist.plan.planning import lay_out
-from geodist.plan.profiling import Measuring
 
 
 def planned_steps(session: Session, plan: Node) -> str:

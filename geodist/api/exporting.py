@@ -12,10 +12,9 @@ import numpy as np
 from geodist.api.cursor import Cursor
 from geodist.api.session import Session
 from geodist.api.text_streams import csv_chunks
-from geodist.cluster.held_job import HeldJob
-from geodist.cluster.progress import tracked
-from geodist.cluster.shuffle import Shuffle
 from geodist.errors import GeodistError, unknown
+from geodist.execution.held_job import HeldJob
+from geodist.execution.progress import tracked
 from geodist.formats.writers.contents import Contents
 from geodist.formats.writers.drivers import Driver, GeoPackage
 from geodist.formats.writers.parquet import COMPRESSIONS, write_parquet
@@ -26,8 +25,9 @@ from geodist.geometry.schema import Schema
 from geodist.operators.exporting import Stage, WritePart
 from geodist.operators.sinks import Sink, T
 from geodist.operators.texts import as_text
+from geodist.physical.exchanges import Shuffle
+from geodist.physical.planning import lay_out
 from geodist.plan.nodes import Node, Sort
-from geodist.plan.planning import lay_out
 from geodist.plan.rules import optimize
 from geodist.storage.local_store import LocalStore
 from geodist.storage.spill import Segment

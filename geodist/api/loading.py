@@ -10,12 +10,9 @@ from geodist.api.areas import Area
 from geodist.api.exporting import check_flags
 from geodist.api.report import LayerReport, LoadReport
 from geodist.api.session import Session
-from geodist.cluster.dask_frames import is_dask_frame, open_dask_frame
-from geodist.cluster.job import Job
-from geodist.cluster.local_files import open_files, reading_in
-from geodist.cluster.sharing import shared
-from geodist.cluster.writing import write_tables
 from geodist.errors import GeodistError
+from geodist.execution.job import Job
+from geodist.execution.writes.tables import write_tables
 from geodist.formats.downloads import download, is_url, shown
 from geodist.formats.frames import open_frame
 from geodist.formats.made_geometry import finished
@@ -24,6 +21,9 @@ from geodist.formats.osm import find_layers, open_layers
 from geodist.formats.paths import absolute
 from geodist.formats.spilled import spilled_source
 from geodist.geometry.crs import Crs, parse_crs, same_crs
+from geodist.ingest.dask_frames import is_dask_frame, open_dask_frame
+from geodist.ingest.files import open_files, reading_in
+from geodist.ingest.sharing import shared
 from geodist.partitioning.base import Partitioning, check_partitioning
 from geodist.partitioning.dealt import RoundRobin
 from geodist.partitioning.keyed import KeyPartitioning

@@ -6,8 +6,8 @@ from functools import reduce
 
 import pyarrow as pa
 
-from geodist.cluster.streams import Page
 from geodist.errors import GeodistError, explained
+from geodist.execution.cursors.server import Page
 from geodist.formats.source import conform
 from geodist.geometry.buffers import single
 from geodist.geometry.crs import require_same_crs

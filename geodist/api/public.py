@@ -9,8 +9,8 @@ from geodist.api.report import LayerReport, LoadReport
 from geodist.api.table import Table
 from geodist.api.workers.on_workers import lookup_table, zone
 from geodist.api.workers.status import Status
-from geodist.cluster.zones import Zone
 from geodist.errors import ConflictError, GeodistError, NotHere
+from geodist.execution.workers.zones import Zone
 from geodist.partitioning.dealt import Random, RoundRobin
 from geodist.partitioning.keyed import Balanced, Hash, Range
 from geodist.partitioning.replicated import Replicated

@@ -8,22 +8,22 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from geodist.cluster.feeds import Feeds
-from geodist.cluster.held_job import HeldJob
-from geodist.cluster.host import free_files
-from geodist.cluster.pins import Pins
-from geodist.cluster.residency import lookup_tables
-from geodist.cluster.runner import Runner, T, ThreadRunner
-from geodist.cluster.shuffle import Shuffle
 from geodist.errors import GeodistError
+from geodist.execution.cursors.client import Feeds
+from geodist.execution.executor import Runner, T, ThreadRunner
+from geodist.execution.held_job import HeldJob
+from geodist.execution.pins import Pins
+from geodist.execution.workers.residency import lookup_tables
+from geodist.execution.workers.state import free_files
 from geodist.operators.sinks import Sink
+from geodist.physical.exchanges import Shuffle
+from geodist.physical.planning import lay_out
 from geodist.plan.nodes import Node, Scan
-from geodist.plan.planning import lay_out
 from geodist.plan.snapshots import read_current
 from geodist.storage.folder import Folder
 
 if TYPE_CHECKING:
-    from geodist.cluster.distributed_runner import DistributedRunner
+    from geodist.cluster.executor import DistributedRunner
 
 
 class Session:
@@ -60,7 +60,7 @@ class Session:
 
     def distributed(self) -> "DistributedRunner":
         """An embedded database starts a cluster in this process, and from then on runs there."""
-        from geodist.cluster.distributed_runner import DistributedRunner
+        from geodist.cluster.executor import DistributedRunner
 
         with self._lock:
             runner = self.runner

@@ -9,21 +9,21 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from geodist.api.session import Session
-from geodist.cluster.changing import replace_slot
-from geodist.cluster.held_job import HeldJob
-from geodist.cluster.job import Work
-from geodist.cluster.shuffle import Shuffle
 from geodist.errors import GeodistError
+from geodist.execution.held_job import HeldJob
+from geodist.execution.job import Work
+from geodist.execution.writes.changes import replace_slot
 from geodist.formats.frames import open_frame
 from geodist.formats.source import concatenate
 from geodist.operators.scans import Chain
 from geodist.operators.slot_values import CELL, CallFunction, SlotFrame, SpillFrame
 from geodist.partitioning.keys import require_comparable
 from geodist.partitioning.tilings import Tiling
+from geodist.physical.exchanges import Shuffle
+from geodist.physical.plan import by_slot
+from geodist.physical.planning import lay_out
 from geodist.plan import nodes
 from geodist.plan.editing import shaped_as
-from geodist.plan.layout import by_slot
-from geodist.plan.planning import lay_out
 
 TableT = TypeVar("TableT")
 

@@ -8,9 +8,9 @@ import pyarrow as pa
 from geodist.api.expr import Expr
 from geodist.api.table_base import TableBase
 from geodist.api.typing_columns import change_table
-from geodist.cluster import compacting
-from geodist.cluster.changing import append_rows, edit_rows
 from geodist.errors import GeodistError
+from geodist.execution.writes import compaction as compacting
+from geodist.execution.writes.changes import append_rows, edit_rows
 from geodist.operators.expressions import Reference
 from geodist.plan import nodes
 from geodist.plan.editing import assigned, numbered, shaped_as

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from geodist.api.cursor import DEFAULT_TIMEOUT, Cursor, Remote, check_timeout
 from geodist.api.table_base import TableBase
-from geodist.cluster.feeds import TableFeed
 from geodist.errors import GeodistError, unknown
+from geodist.execution.cursors.client import TableFeed
 from geodist.formats.writers.targets import PARQUET_SUFFIXES, target_path
 from geodist.geometry.schema import Schema
 from geodist.operators.casts import Converted

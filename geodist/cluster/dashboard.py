@@ -13,8 +13,8 @@ from distributed.core import rpc
 from distributed.protocol.pickle import dumps
 from tornado.web import RequestHandler
 
-from geodist.cluster.host import hosts_on
 from geodist.errors import GeodistError
+from geodist.execution.workers.state import hosts_on
 
 QUERIES = "geodist-queries"  # A topic of Dask's event log, which is bounded.
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from distributed import SchedulerPlugin, WorkerPlugin
 
-from geodist.cluster.host import Scope, Scoped, Site
 from geodist.errors import GeodistError
+from geodist.execution.workers.state import Scope, Scoped, Site
 
 
 class LoadLookups(WorkerPlugin):

@@ -6,11 +6,11 @@ from typing import Any
 
 from distributed import SchedulerPlugin
 
+from geodist.cluster.dask_internals import forget_old_stages
 from geodist.cluster.health import Pulse
-from geodist.cluster.lineup import Lineup
-from geodist.cluster.runner import Policy
-from geodist.cluster.spans import forget_old_stages
-from geodist.cluster.watch import Member
+from geodist.cluster.placement import Lineup
+from geodist.cluster.view import Member
+from geodist.execution.executor import Policy
 
 _NOISE = 1.2  # Hosts whose speeds differ by less than this factor count as equal.
 

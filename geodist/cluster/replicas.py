@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 
-from geodist.cluster.host import Scope
-from geodist.cluster.residency import Form, load_forms
-from geodist.cluster.runner import Runner
 from geodist.errors import GeodistError
+from geodist.execution.executor import Runner
+from geodist.execution.workers.residency import Form, load_forms
+from geodist.execution.workers.state import Scope
 from geodist.storage.cache import resident
 
 _INTERVAL = 1.0  # seconds

@@ -7,8 +7,8 @@ from statistics import median
 
 import numpy as np
 
-from geodist.cluster.host import Scope
 from geodist.errors import from_user_code
+from geodist.execution.workers.state import Scope
 
 _VALUES = 1 << 16
 _TRIALS = 5

@@ -13,9 +13,9 @@ from geodist.operators.editing import FILE_NUMBERS, AsStored
 from geodist.operators.expressions import Constant, Expression, Reference
 from geodist.partitioning.base import Partitioning
 from geodist.partitioning.keys import kind_of
+from geodist.physical.numbering import Lowered, with_numbers
+from geodist.physical.scans import lower_scan
 from geodist.plan.nodes import Node, Project, Read, Rows, Scan
-from geodist.plan.numbering import Lowered, with_numbers
-from geodist.plan.scanning import lower_scan
 from geodist.values.types import (
     HUGEINT,
     INTERVAL,

@@ -137,6 +137,14 @@ class KeyJoin(Join):
 
 
 @dataclass(frozen=True, eq=False)
+class CrossJoin(Join):
+    """Always an inner join."""
+
+    def derive_schema(self) -> Schema:
+        return Schema(self._columns(), self.left.schema.geometry)
+
+
+@dataclass(frozen=True, eq=False)
 class Union(Node):
     left: Node
     right: Node

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from sqlglot import exp
 
 from geodist.operators.expressions import Reference
-from geodist.plan.cross_joins import CrossJoin
-from geodist.plan.join_nodes import KeyJoin
+from geodist.plan.join_nodes import CrossJoin, KeyJoin
 from geodist.plan.nodes import Node, NumberedRows, WithNumbers
 from geodist.sql.joins import equality, join, reads_only
 from geodist.sql.parsing import unsupported

@@ -7,8 +7,7 @@ from sqlglot import exp
 
 from geodist.errors import GeodistError
 from geodist.operators.syntax import call
-from geodist.plan.cross_joins import CrossJoin
-from geodist.plan.join_nodes import KeyJoin, united
+from geodist.plan.join_nodes import CrossJoin, KeyJoin, united
 from geodist.plan.nodes import Node, NumberedRows, WithNumbers
 from geodist.sql.parsing import unsupported
 from geodist.sql.query import Names, has_subquery, names_in

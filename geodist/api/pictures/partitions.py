@@ -9,15 +9,15 @@ from matplotlib.figure import Figure
 
 from geodist.api.pictures.rows import as_text, aspect_of
 from geodist.api.session import Session
-from geodist.cluster.job import draining
-from geodist.cluster.shuffle import Shuffle
+from geodist.execution.job import draining
 from geodist.geometry.extents import union
 from geodist.kernels.jit import Box
 from geodist.operators.sinks import Count
 from geodist.partitioning.tilings import AdaptiveGrid, CellGrid, Cut
-from geodist.plan.layout import EVERYWHERE, Layout, by_slot
+from geodist.physical.exchanges import Shuffle
+from geodist.physical.plan import EVERYWHERE, Layout, by_slot
+from geodist.physical.planning import lay_out
 from geodist.plan.nodes import Node
-from geodist.plan.planning import lay_out
 
 _MOST_CELLS = 20_000
 _MOST_LABELS = 100

@@ -7,8 +7,8 @@ from geodist.api.session import Session
 from geodist.api.statements.tables import scanner, table_name
 from geodist.api.table import Table
 from geodist.api.typing_columns import change_table
-from geodist.cluster.changing import append_rows, edit_rows
 from geodist.errors import GeodistError
+from geodist.execution.writes.changes import append_rows, edit_rows
 from geodist.plan.nodes import Node, Rows
 from geodist.plan.snapshots import read_current
 from geodist.sql.changes import plan_edits, plan_insert, written_name

@@ -10,12 +10,12 @@ from typing import Any
 from geodist.api.checks import listed
 from geodist.api.cursor import Cursor, Remote, check_timeout
 from geodist.api.session import Session
-from geodist.cluster.feeds import GeneratorFeed, new_lease
-from geodist.cluster.host import EMBEDDED, Scope
-from geodist.cluster.job import Job, Work
-from geodist.cluster.routing import Errand, Router
-from geodist.cluster.streams import GeneratorStream, Lease
 from geodist.errors import GeodistError, NotHere, from_user_code
+from geodist.execution.calls import Errand, Router
+from geodist.execution.cursors.client import GeneratorFeed, new_lease
+from geodist.execution.cursors.server import GeneratorStream, Lease
+from geodist.execution.job import Job, Work
+from geodist.execution.workers.state import EMBEDDED, Scope
 
 
 def call(

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from geodist.cluster.host import Scope, current_scope
-from geodist.cluster.residency import lookup_tables
-from geodist.cluster.zones import Zone, zone_name
 from geodist.errors import GeodistError
+from geodist.execution.workers.residency import lookup_tables
+from geodist.execution.workers.state import Scope, current_scope
+from geodist.execution.workers.zones import Zone, zone_name
 from geodist.geometry.schema import Column
-from geodist.plan.scanning import file_block
+from geodist.physical.scans import file_block
 from geodist.storage.cache import NEVER_PINNED, resident
 
 if TYPE_CHECKING:

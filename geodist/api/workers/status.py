@@ -6,9 +6,9 @@ from functools import partial
 from dask.utils import format_bytes
 
 from geodist.api.session import Session
-from geodist.cluster.host import Scope
-from geodist.cluster.residency import Holding
 from geodist.errors import GeodistError
+from geodist.execution.workers.residency import Holding
+from geodist.execution.workers.state import Scope
 from geodist.storage.cache import resident
 
 

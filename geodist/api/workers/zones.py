@@ -7,10 +7,10 @@ from typing import Any
 
 from geodist.api.checks import listed
 from geodist.api.session import Session
-from geodist.cluster.host import Scope
-from geodist.cluster.routing import Errand, Router
-from geodist.cluster.zones import zone_name
 from geodist.errors import GeodistError, NotHere, from_user_code, unknown
+from geodist.execution.calls import Errand, Router
+from geodist.execution.workers.state import Scope
+from geodist.execution.workers.zones import zone_name
 
 
 def holders(session: Session) -> dict[str, list[str]]:

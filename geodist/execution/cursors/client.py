@@ -1,0 +1,319 @@
+"""The client's end of a cursor: pulls pages from the workers, a little ahead of the reader."""
+
+import threading
+import time
+import uuid
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+
+import pyarrow as pa
+
+from geodist.errors import GeodistError
+from geodist.execution.cursors.server import SHORTEST_LEASE, Lease, Page, PieceStream, Pulled, Stream
+from geodist.execution.executor import MOST_LOSSES, Runner, WorkerLost
+from geodist.execution.job import Job, Tallies
+from geodist.execution.ticker import Ticker
+from geodist.execution.workers.state import Scope, free_files
+from geodist.geometry.schema import Schema
+from geodist.operators.base import Operator
+from geodist.operators.scans import Chain
+from geodist.physical.exchanges import Shuffle
+from geodist.physical.plan import PIECE_BYTES, Layout, Piece
+from geodist.physical.planning import lay_out
+from geodist.plan.nodes import Node
+from geodist.storage.allocators import give_back
+from geodist.storage.folder import Folder
+
+_PULL_BYTES = 80 << 20  # A slot of the default size goes in one pull.
+_GENERATED_BYTES = 16 << 20
+_FIRST_PULL_BYTES = 1 << 20
+_AHEAD_BYTES = 256 << 20
+_NOT_WORTH_A_PULL = 2 << 20  # Smaller pieces are read with their neighbours, wherever those are resident.
+_RENEWALS_PER_LEASE = 4
+
+# Dask sends tables in plain tuples and lists as Arrow IPC. In any other container it pickles them, which is slower and
+# sends all of a slice's parent.
+_Sent = tuple[list[pa.Table], list[Schema], bool, Tallies]
+
+
+def new_lease(runner: Runner, timeout: float | None) -> Lease:
+    return Lease(runner.site.session, uuid.uuid4().hex, timeout)
+
+
+class Feed(ABC):
+    """It ends once, for a reason that every later use is told."""
+
+    def __init__(self, job: Job, lease: Lease) -> None:
+        self.job = job
+        self.lease = lease
+        self.renewed = self._used = time.monotonic()
+        self.is_abandoned = False
+        self.ending: str | None = None
+        self.is_drained = False
+        self._lock = threading.RLock()
+
+    @abstractmethod
+    def next_pages(self) -> list[Page]:
+        """Perhaps none. Sets `is_drained` with the last."""
+
+    @abstractmethod
+    def _stop_pulling(self) -> bool:
+        """Whether a worker may still hold a stream."""
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        with self._lock:
+            if self.ending is not None:
+                raise GeodistError(self.ending)
+            try:
+                yield
+            finally:
+                self._used = time.monotonic()
+
+    def end(self, reason: str) -> None:
+        with self._lock, self.job.cleanup:
+            if self.ending is None:
+                self.ending = reason
+                if self._stop_pulling():
+                    with suppress(GeodistError):  # A cluster that cannot be reached lets the lease run out.
+                        self.job.runner.on_each(partial(_close, self.lease.cursor), is_patient=False)
+
+    def end_if_idle(self) -> None:
+        if self._lock.acquire(blocking=False):
+            try:
+                timeout = self.lease.timeout
+                if self.is_abandoned or (timeout is not None and time.monotonic() - self._used > timeout):
+                    self.end(_timed_out(timeout))
+            finally:
+                self._lock.release()
+
+
+@dataclass(eq=False)
+class _Lane:
+    """Some consecutive pieces, as one stream on one worker."""
+
+    number: int
+    operator: Operator
+    slot: int
+    bytes: int  # An estimate.
+    position: int = 0
+    address: str | None = None
+    pull: Future[_Sent] | None = None
+
+
+class TableFeed(Feed):
+    """Nothing runs until the first page is asked for."""
+
+    def __init__(self, job: Job, plan: Node, timeout: float | None) -> None:
+        super().__init__(job, new_lease(job.runner, timeout))
+        self._plan = plan
+        self._slots = 0
+        self._is_tight = False
+        self._lanes: deque[_Lane] = deque()
+
+    def next_pages(self) -> list[Page]:
+        is_first = not self._slots
+        if is_first:
+            self.job.find_workers()
+            layout = lay_out(self._plan, Shuffle(self.job), ordered=True)
+            self._slots = layout.slots
+            self._is_tight = any(worker.budget.is_tight(worker.threads, layout.bytes) for worker in self.job.workers)
+            self._lanes.extend(self._lanes_of(layout))
+        pages = self._advance(is_first) if self._lanes else []
+        if not self._lanes:
+            self.is_drained = True
+            self.job.give_notices()
+        return pages
+
+    def _advance(self, is_first: bool) -> list[Page]:
+        lane = self._lanes[0]
+        for losses in range(1, MOST_LOSSES + 1):
+            # A reader who wants only a few rows waits for one small pull.
+            self._pull(lane, _FIRST_PULL_BYTES) if is_first else self._pull_ahead()
+            assert lane.pull is not None
+            try:
+                pulled = _received(lane.pull)
+                break
+            except WorkerLost:
+                if losses == MOST_LOSSES:
+                    raise
+                self.job.find_workers()
+                lane.pull = lane.address = None
+        lane.pull = None
+        lane.position += sum(page.table.num_rows for page in pulled.pages)
+        self.job.tallies.update(pulled.tallies)
+        if pulled.is_last:
+            self._lanes.popleft()
+        if not is_first:
+            self._pull_ahead()
+        return pulled.pages
+
+    def _pull_ahead(self) -> None:
+        lanes = list(islice(self._lanes, 2 * self.job.threads))
+        room = ahead = min(_AHEAD_BYTES, 4 * self.job.batch_bytes)
+        working = sum(worker.budget.working_bytes for worker in self.job.workers if not worker.is_standby)
+        for lane in lanes:
+            # A lane keeps its piece in memory between pulls.
+            if (working := working - min(lane.bytes, PIECE_BYTES)) < 0 and lane is not lanes[0]:
+                break
+            # An estimate may be far too low, so each lane is held to its share.
+            share = min(_PULL_BYTES, ahead // 3, max(2 * lane.bytes, ahead // len(lanes)))
+            if (room := room - share) < 0:
+                break
+            self._pull(lane, share)
+
+    def _pull(self, lane: _Lane, most_bytes: int) -> None:
+        if lane.pull is None:
+            lane.address = lane.address or self._placement()[lane.slot]
+            resume = partial(_resume, lane.operator, self._plan.schema, lane.position, self.job.batch_bytes)
+            call = partial(_pull, self.lease, lane.number, lane.position, most_bytes, resume)
+            lane.pull = self.job.start("cursor", partial(_giving_back, call) if self._is_tight else call, lane.address)
+
+    def _placement(self) -> list[str]:
+        return [holders[0] for holders in self.job.runner.holders(self._slots)]
+
+    def _lanes_of(self, layout: Layout) -> list[_Lane]:
+        groups: list[list[Piece]] = []
+        size, placement = 0, self._placement()
+        most_bytes = min(_PULL_BYTES // 2, self.job.batch_bytes, layout.bytes // (2 * self.job.threads))
+        for piece in layout.home:
+            size += piece.bytes
+            is_near = bool(groups) and placement[groups[-1][0].slot] == placement[piece.slot]
+            if groups and size <= max(most_bytes * is_near, _NOT_WORTH_A_PULL):
+                groups[-1].append(piece)
+            else:
+                groups.append([piece])
+                size = piece.bytes
+        return [
+            _Lane(n, Chain([piece.operator for piece in group]), group[0].slot, sum(piece.bytes for piece in group))
+            for n, group in enumerate(groups)
+        ]
+
+    def _stop_pulling(self) -> bool:
+        lanes, self._lanes = self._lanes, deque()
+        for lane in lanes:
+            if lane.pull is not None:
+                lane.pull.cancel()
+        return any(lane.address for lane in lanes)
+
+
+class GeneratorFeed(Feed):
+    """A generator cannot be run again from the middle, so it ends with its worker."""
+
+    def __init__(self, job: Job, lease: Lease, address: str, what: str) -> None:
+        super().__init__(job, lease)
+        self._address = address
+        self._what = what
+        self._position = 0
+        self._pull: Future[_Sent] | None = None
+
+    def next_pages(self) -> list[Page]:
+        try:
+            pulled = _received(self._pull or self._start())
+        except WorkerLost as error:
+            raise GeodistError(
+                f"The worker {self._address} was lost with the generator for {self._what}, after "
+                f"{self._position:,} rows. A generator cannot resume; call it again."
+            ) from error
+        self._position += sum(page.table.num_rows for page in pulled.pages)
+        self.is_drained = pulled.is_last
+        self._pull = None if pulled.is_last else self._start()
+        return pulled.pages
+
+    def _start(self) -> Future[_Sent]:
+        gone = partial(_gone, self.lease.timeout)
+        return self.job.start(
+            "cursor", partial(_pull, self.lease, 0, self._position, _GENERATED_BYTES, gone), self._address
+        )
+
+    def _stop_pulling(self) -> bool:
+        if self._pull is not None:
+            self._pull.cancel()
+        self._pull = None
+        return not self.is_drained
+
+
+class Feeds:
+    """A session's open cursors. Ends those left idle, and renews the others' leases on the workers."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._open: set[Feed] = set()
+        self._ticker = Ticker(self._tick, lambda: bool(self._open))
+
+    def add(self, feed: Feed) -> None:
+        self._open.add(feed)
+        feed.job.cleanup.callback(self._remove, feed)
+        self._ticker.update()
+
+    def close(self, reason: str) -> None:
+        for feed in self._open.copy():
+            feed.end(reason)
+        self._ticker.join()
+
+    def _remove(self, feed: Feed) -> None:
+        self._open.discard(feed)
+        self._ticker.update()
+        if all(other.job.version != feed.job.version for other in self._open.copy()):
+            self._free_replaced(feed.job)
+
+    def _free_replaced(self, job: Job) -> None:
+        """A cursor that outlives its version reads files again that the commit had freed."""
+        with suppress(GeodistError):
+            newest = self._folder.committed()
+            if newest.version != job.version and (replaced := self._folder.at(job.version).paths - newest.paths):
+                job.runner.on_each(partial(free_files, replaced), is_patient=False)
+
+    def _tick(self) -> None:
+        for feed in self._open.copy():
+            feed.end_if_idle()
+        now, timed = time.monotonic(), [(f, f.lease.timeout) for f in self._open.copy() if f.lease.timeout is not None]
+        if any(now - feed.renewed > max(timeout, SHORTEST_LEASE) / _RENEWALS_PER_LEASE for feed, timeout in timed):
+            with suppress(GeodistError):
+                timed[0][0].job.runner.tell_each(partial(_renew, {feed.lease for feed, _ in timed}))
+            for feed, _ in timed:
+                feed.renewed = now
+
+
+def _timed_out(timeout: float | None) -> str:
+    return f"The cursor timed out: it was idle for more than its timeout of {timeout} s, and has been freed."
+
+
+def _pull(
+    lease: Lease, number: int, position: int, most_bytes: int, reopen: Callable[[Scope], Stream], scope: Scope
+) -> _Sent:
+    pages, is_last, tallies = scope.host.streams.pull(lease, number, position, most_bytes, partial(reopen, scope))
+    return [page.table for page in pages], [page.schema for page in pages], is_last, tallies
+
+
+def _giving_back(pull: Callable[[Scope], _Sent], scope: Scope) -> _Sent:
+    give_back(scope.cache_bytes)
+    return pull(scope)
+
+
+def _received(pull: Future[_Sent]) -> Pulled:
+    tables, schemas, is_last, tallies = pull.result()
+    return Pulled(list(map(Page, tables, schemas)), is_last, tallies)
+
+
+def _resume(operator: Operator, schema: Schema, position: int, batch_bytes: int, scope: Scope) -> Stream:
+    return PieceStream(operator, schema, position, batch_bytes)
+
+
+def _gone(timeout: float | None, scope: Scope) -> Stream:
+    silence = "" if timeout is None else f", or it timed out after {timeout} s without word from the client"
+    raise GeodistError(f"The cursor's generator is no longer on {scope.host.address}: the worker restarted{silence}.")
+
+
+def _renew(leases: set[Lease], scope: Scope) -> None:
+    scope.host.streams.renew(leases)
+
+
+def _close(cursor: str, scope: Scope) -> None:
+    scope.host.streams.close(cursor)

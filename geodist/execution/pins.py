@@ -1,0 +1,91 @@
+"""Keeps the workers' pinned tables in step with a session's view of the database."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from geodist.execution.executor import Runner, Worker
+from geodist.execution.workers.residency import Slots, lookup_tables, require_room, to_pin
+from geodist.execution.workers.state import EMBEDDED, Scope
+from geodist.partitioning.placement import SLOT_OVERHEAD
+from geodist.storage.folder import Folder
+from geodist.storage.manifest import Manifest, StoredTable
+
+
+class Pins:
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._cached: frozenset[str] = frozenset()
+        self._seen: object = None
+        self._sent: tuple[object, ...] = ()
+        self._is_loaded = False
+        self._lock = threading.RLock()
+
+    def cache(self, name: str, runner: Runner, manifest: Manifest) -> None:
+        with self._lock:
+            workers, cached = runner.workers(), self._cached | {name}
+            self.update(runner, workers, manifest)
+            shares = _shares(runner, manifest.tables, cached, workers)
+            for worker in workers:
+                require_room(name, to_pin(manifest.tables, shares[worker.address]), worker.address, worker.cache_bytes)
+            self._cached = cached
+            self.update(runner, workers, manifest, load=True)
+
+    def uncache(self, name: str, runner: Runner, manifest: Manifest) -> None:
+        with self._lock:
+            self._cached -= {name}
+            self.update(runner, runner.workers(), manifest)
+
+    def update(self, runner: Runner, workers: Sequence[Worker], manifest: Manifest, load: bool = False) -> None:
+        """Tell the workers, if what they should pin has changed. With `load`, wait until they have read it."""
+        with self._lock:
+            if (seen := (manifest, workers, self._cached)) == self._seen and not load:
+                return
+            # A table that an open transaction has made is pinned once that commits.
+            pending = transaction.view if (transaction := self._folder.open_transaction) else manifest
+            self._cached = self._cached.intersection(manifest.tables | pending.tables)
+            cached = self._cached.intersection(manifest.tables)
+            if len(workers) > 1:
+                runner.weigh_slots(_costs(manifest.tables))
+            lookups = lookup_tables(manifest.tables)
+            files = {name: manifest.tables[name].files for name in cached | lookups.keys()}
+            shares = _shares(runner, manifest.tables, cached, workers)
+            wanted = (files, workers, shares) if files else ()
+            if wanted != self._sent or (wanted and load and not self._is_loaded):
+                if lookups:
+                    runner.serve_late_workers()
+                if runner.site.is_embedded:
+                    shares = {EMBEDDED: shares[workers[0].address]}
+                runner.on_each(partial(_follow, shares, load), is_patient=False)
+                self._is_loaded = load
+            self._seen, self._sent = seen, wanted
+
+
+def _shares(
+    runner: Runner, tables: Mapping[str, StoredTable], names: frozenset[str], workers: Sequence[Worker]
+) -> dict[str, Slots]:
+    """Each worker's slots of these tables: the ones that queries will ask it for, and its replicas."""
+    shares: dict[str, dict[str, set[int]]] = {worker.address: {name: set() for name in names} for worker in workers}
+    for name in names & tables.keys():
+        for slot, holders in enumerate(runner.holders(tables[name].partitioning.slot_count)):
+            for address in shares.keys() & holders:
+                shares[address][name].add(slot)
+    return dict(shares)
+
+
+def _costs(tables: Mapping[str, StoredTable]) -> dict[int, list[int]]:
+    """Tables with one number of slots are weighed together, so that those partitioned alike stay together."""
+    costs: dict[int, list[int]] = {}
+    for name in tables.keys() - lookup_tables(tables).keys():
+        slots = tables[name].partitioning.slot_count
+        sizes = costs.setdefault(slots, [SLOT_OVERHEAD] * slots)
+        for file in tables[name].files:
+            sizes[file.slot] += sum(file.column_bytes)
+    return costs
+
+
+def _follow(shares: Mapping[str, Slots], load: bool, scope: Scope) -> None:
+    host = scope.host
+    host.residency.follow(scope.site.session, host.folder.newest(), shares.get(host.address, {}), host.cache_bytes)
+    if load:
+        host.residency.load()

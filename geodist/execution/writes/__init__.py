@@ -1,0 +1,1 @@
+"""Runs plans into the files of stored tables."""

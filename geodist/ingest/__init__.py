@@ -1,0 +1,1 @@
+"""Brings files and frames into tables."""

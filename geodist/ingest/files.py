@@ -1,0 +1,113 @@
+"""Opens source files, including those that only some workers can see."""
+
+import operator
+import os
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from dask.system import CPU_COUNT
+
+from geodist.errors import GeodistError, NotHere
+from geodist.execution.calls import Errand, Router
+from geodist.execution.job import Job
+from geodist.execution.workers.state import Scope
+from geodist.formats.cells import has_cells
+from geodist.formats.downloads import download, is_url, shown
+from geodist.formats.made_geometry import finished
+from geodist.formats.options import Reading, ReadOptions
+from geodist.formats.paths import absolute, find_sources, open_source
+from geodist.formats.source import Source, concatenate
+from geodist.formats.spilled import spilled_source
+from geodist.formats.writers.targets import PARQUET_SUFFIXES
+from geodist.ingest.sharing import views_of_workers
+
+
+def reading_in(job: Job, options: ReadOptions) -> Reading:
+    """With no disk in common the workers would not find what is unpacked, so the client's threads do the work."""
+    run_all, threads = (job.run_all, job.threads) if job.shares_disk else (_run_on_threads, CPU_COUNT)
+    return Reading(options, job.scratch, job.disk, run_all, threads, job.batch_bytes)
+
+
+def _run_on_threads(calls: Sequence[Callable[[], Any]]) -> list[Any]:
+    with ThreadPoolExecutor(CPU_COUNT, "geodist") as pool:
+        return list(pool.map(operator.call, calls))
+
+
+def open_files(job: Job, pattern: str | os.PathLike[str], options: ReadOptions) -> Source:
+    reading = reading_in(job, options)
+    if is_url(pattern):
+        source = open_source(download(str(pattern), job.disk), shown(str(pattern)), reading)
+        sources = [source if job.shares_disk else _in_scratch(source, reading)]
+    else:
+        sources = _open_matches(job, pattern, reading)
+    # The cells of several files get their types together, so that a column has the same in all.
+    if all(map(has_cells, sources)) or not any(map(has_cells, sources)):
+        return finished(concatenate(sources), options)
+    return concatenate([finished(source, options) for source in sources])
+
+
+def _open_matches(job: Job, pattern: str | os.PathLike[str], reading: Reading) -> list[Source]:
+    """A relative path that matches nothing for the client is looked for in each worker's working folder."""
+    layer = reading.options.layer
+    ours = _sizes(absolute(pattern), layer)
+    sought = absolute(pattern) if ours else Path(pattern)
+    ask = partial(views_of_workers, job) if ours else job.runner.on_each
+    theirs = {} if job.runner.site.is_embedded else ask(partial(_sizes, sought, layer))
+    holders: dict[Path, dict[str, int]] = defaultdict(dict)
+    for place, sizes in {"the client": ours, **theirs}.items():
+        for path, size in sizes.items():
+            holders[path][place] = size
+    if not holders:
+        elsewhere = f" Nor does any worker have it. Tried: {', '.join(theirs)}." if theirs else ""
+        raise GeodistError(f"{absolute(pattern)} does not exist.{elsewhere}")
+
+    sources, errands, shared = {}, {}, []
+    for path, copies in holders.items():
+        if len(set(copies.values())) > 1:
+            found = ", ".join(f"{size:,} bytes on {place}" for place, size in copies.items())
+            raise GeodistError(f"Files of one name are taken to be copies, but {path} has {found}. Rename them.")
+        is_everywhere = len(copies) == 1 + len(theirs)
+        if is_everywhere and (job.shares_disk or path.suffix.lower() in PARQUET_SUFFIXES):
+            shared.append(path)
+        elif path in ours and not is_everywhere:
+            sources[path] = _copy(path, reading.in_one_task if job.shares_disk else reading)
+        else:
+            errands[path] = Errand(partial(_copy, path, reading.in_one_task), f"the file {path}")
+    # Other formats are parsed as they are opened, so with many files each is a task.
+    parsed = [path for path in shared if path.suffix.lower() not in (*PARQUET_SUFFIXES, ".shp")]
+    if len(parsed) >= max(job.threads, 2):
+        calls = [partial(open_source, path, str(path), reading.in_one_task) for path in parsed]
+        sources.update(zip(parsed, reading.run_all(calls), strict=True))
+    sources.update({path: open_source(path, str(path), reading) for path in shared if path not in sources})
+    routed = list(errands)
+    for number, _, source in Router[Source](job, "read").run(list(errands.values())):
+        sources[routed[number]] = source
+    return [sources[path] for path in (ours if holders.keys() == ours.keys() else sorted(holders))]
+
+
+def _sizes(pattern: Path, layer: str | None, scope: Scope | None = None) -> dict[Path, int]:
+    """What matches here. Matches of a relative pattern stay relative, so that workers name their copies alike."""
+    is_relative = not pattern.expanduser().is_absolute()
+    return {
+        path.relative_to(Path.cwd()) if is_relative else path: size
+        for path, size in find_sources(absolute(pattern), layer).items()
+    }
+
+
+def _copy(path: Path, reading: Reading, scope: Scope | None = None) -> Source:
+    """The file's rows in the scratch folder, where every worker can read them."""
+    if not path.exists():
+        raise NotHere(f"no {absolute(path)}")
+    with TemporaryDirectory(prefix="geodist-") as disk:
+        reading = reading if reading.scratch.store.is_mounted else replace(reading, disk=Path(disk))
+        return _in_scratch(open_source(absolute(path), str(absolute(path)), reading), reading)
+
+
+def _in_scratch(source: Source, reading: Reading) -> Source:
+    return source if has_cells(source) else spilled_source(source, reading)

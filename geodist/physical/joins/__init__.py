@@ -1,0 +1,1 @@
+"""Chooses a strategy for each kind of join."""
