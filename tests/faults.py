@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 import dask
 import psutil
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, SchedulerPlugin
 from waiting import eventually
 
 
@@ -43,3 +43,37 @@ def frozen(process):
 def wait_for_file(path):
     """For functions on workers, which cannot import the tests' modules."""
     return lambda: [time.sleep(0.02) for _ in iter(path.exists, True)]
+
+
+class _OnSending(SchedulerPlugin):
+    def __init__(self, scheduler, react):
+        self.scheduler, self.react = scheduler, react
+
+    def transition(self, key, start, finish, *args, **kwargs):
+        if finish == "processing":
+            self.react(key[0], self.scheduler.tasks[key].processing_on.address)
+
+
+@contextmanager
+def on_sending(client, react):
+    """Calls `react(group, address)` as the scheduler, which is in this process, gives a task to a worker."""
+    scheduler = client.cluster.scheduler
+    scheduler.add_plugin(_OnSending(scheduler, react), name="on-sending")
+    try:
+        yield
+    finally:
+        scheduler.remove_plugin("on-sending")
+
+
+@contextmanager
+def once_sent(client, name, address, action):
+    """Acts when a worker gets its first task of a group whose name starts like that."""
+    done = []
+
+    def react(group, worker):
+        if not done and group.startswith(name) and worker == address:
+            done.append(action())
+
+    with on_sending(client, react):
+        yield
+    assert done

@@ -12,12 +12,11 @@ import psutil
 import pyarrow as pa
 import pytest
 import shapely
-from faults import own_cluster, processes
+from faults import on_sending, own_cluster, processes
 from geometries import frame
 from waiting import eventually
 
 import geodist as gd
-from geodist.cluster import failover as stage
 
 FAULTS = int(os.environ.get("FAULTS", 100))
 SEED = int(os.environ.get("SEED", 0))
@@ -76,27 +75,29 @@ OPERATIONS = {
     cursor: 1,
     change: 5,
     functions: 3,
-}  # With sends.
+}  # With their stages.
 
 
 @pytest.mark.parametrize("policy", POLICIES, ids=str)
-def test_no_wrong_answer_and_no_hang(loopback, tmp_path, monkeypatch, policy):
-    chance, send, armed, struck = random.Random(f"{SEED} {policy}"), stage.Stage._send, [], []
+def test_no_wrong_answer_and_no_hang(loopback, tmp_path, policy):
+    chance, armed, struck, groups = random.Random(f"{SEED} {policy}"), [], [], set()
 
-    def sending(self):
+    def react(group, address):
         """A fault strikes a worker that has a task, soon after some stage has sent it."""
-        before = set(self._all_attempts())
-        send(self)
-        if armed and (sent := sorted({attempt.address for attempt in set(self._all_attempts()) - before})):
-            (skips, strike, delay, place) = armed.pop()
+        if armed and address in workers and group not in groups and chance.random() < 0.6:
+            groups.add(group)
+            skips, strike, delay = armed.pop()
             if skips:
-                armed.append((skips - 1, strike, delay, place))
+                armed.append((skips - 1, strike, delay))
             else:
-                struck.append(threading.Timer(delay, strike, [workers[sent[int(place * len(sent))]]]))
+                struck.append(threading.Timer(delay, strike, [workers[address]]))
                 struck[-1].start()
 
-    monkeypatch.setattr(stage.Stage, "_send", sending)
-    with own_cluster(loopback, 3) as client, gd.connect(tmp_path / "db", cluster=client, **policy) as db:
+    with (
+        own_cluster(loopback, 3) as client,
+        on_sending(client, react),
+        gd.connect(tmp_path / "db", cluster=client, **policy) as db,
+    ):
         db.create_table("t", ROWS, partition=gd.Random(9))
         db.create_table("changed", ROWS[:0], partition=gd.Hash("k", 9))
         db.create_table("points", POINTS, partition=gd.AdaptiveGrid(9))
@@ -107,7 +108,7 @@ def test_no_wrong_answer_and_no_hang(loopback, tmp_path, monkeypatch, policy):
             workers = processes(client)
             operation = chance.choice(list(OPERATIONS))
             strike = chance.choice([psutil.Process.kill, psutil.Process.suspend])
-            armed[:] = [(chance.randrange(OPERATIONS[operation]), strike, chance.random() * 0.02, chance.random())]
+            armed[:] = [(chance.randrange(OPERATIONS[operation]), strike, chance.random() * 0.02)]
             try:
                 operation(db)
             finally:
