@@ -1,9 +1,11 @@
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from distributed import Client, LocalCluster
 
 import geodist as gd
+from geodist.settings import settings
 
 
 @pytest.fixture
@@ -46,3 +48,10 @@ def anywhere(request, tmp_path):
         threads=None if cluster else 2,
     ) as database:
         yield database
+
+
+@pytest.fixture
+def tune():
+    """Changes some of the settings until the test ends."""
+    with ExitStack() as changes:
+        yield lambda **values: changes.enter_context(settings.override(**values))

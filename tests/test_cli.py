@@ -227,10 +227,10 @@ def test_progress_shows_only_on_a_terminal(tmp_path):
     assert subprocess.run([sys.executable, script], capture_output=True, check=True).stderr == b""
 
 
-def test_progress_shows_before_any_task_ends(db, monkeypatch, capsys):
+def test_progress_shows_before_any_task_ends(db, monkeypatch, tune, capsys):
     table = db.create_table("t", pa.table({"a": [1]}), partition=gd.RoundRobin(1))
     monkeypatch.setattr("geodist.execution.progress._is_watched", lambda: True)
-    monkeypatch.setattr("geodist.execution.progress._PATIENCE", 0)
+    tune(progress_delay_seconds=0)
     table.slots.map(lambda _: eventually(lambda: "0/1" in capsys.readouterr().err)).collect()
 
 

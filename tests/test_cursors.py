@@ -18,13 +18,11 @@ from relations import random_table
 from waiting import eventually, open_cursors
 
 import geodist as gd
-from geodist.execution.cursors import client as feeds
 
 
 @pytest.fixture(autouse=True)
-def small_pulls(monkeypatch):
-    for name in ("_PULL_BYTES", "_FIRST_PULL_BYTES", "_NOT_WORTH_A_PULL", "_GENERATED_BYTES"):
-        monkeypatch.setattr(feeds, name, 5000)
+def small_pulls(tune):
+    tune(pull_bytes=5000, first_pull_bytes=5000, smallest_pull_bytes=5000)
 
 
 def scratch_of(db):

@@ -4,6 +4,7 @@ import socket
 import ssl
 import stat
 import sys
+from dataclasses import replace
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
@@ -17,11 +18,11 @@ from waiting import eventually
 
 import geodist as gd
 from geodist.cli.cluster import cluster
-from geodist.cluster import connecting as joining
-from geodist.cluster import view as watch
+from geodist.cluster import connecting
 from geodist.cluster.deploy import control
 from geodist.cluster.deploy.spec import read_spec
 from geodist.ingest.sharing import shared
+from geodist.settings import settings
 from geodist.storage.local_store import LocalStore
 
 
@@ -96,10 +97,12 @@ def test_the_life_of_a_cluster(file, tmp_path, monkeypatch):
         assert sorted(groups for name, groups in spans if name not in ("default", "geodist")) == [1, 2]
 
         [scheduler] = started(file, "scheduler")
-        with monkeypatch.context() as patch, frozen(scheduler):
-            patch.setattr(watch, "WAIT_FOR_SCHEDULER", 1)
-            with pytest.raises(gd.GeodistError, match="scheduler has not answered"):
-                table.filter("n > 1").count()
+        with (
+            settings.override(wait_for_scheduler_seconds=1),
+            frozen(scheduler),
+            pytest.raises(gd.GeodistError, match="scheduler has not answered"),
+        ):
+            table.filter("n > 1").count()
         assert table.filter("n > 1").count() == 7
 
         def kill_the_scheduler(pid):
@@ -151,8 +154,11 @@ def test_bad_files(tmp_path, text, message):
 
 def test_connecting_names_the_workers_that_fail_its_check(client, tmp_path, monkeypatch):
     with gd.connect(tmp_path / "db", cluster=client) as db, pytest.raises(gd.GeodistError) as unseen:
-        joining.check_workers(db._session.runner._watch, LocalStore(str(tmp_path / "absent")))
-    monkeypatch.setattr(joining, "version", lambda package: "0.0")
+        executor = db._session.executor
+        connecting.check_workers(
+            executor._view, replace(executor.config, database=LocalStore(str(tmp_path / "absent")))
+        )
+    monkeypatch.setattr("importlib.metadata.version", lambda package: "0.0")
     with pytest.raises(gd.GeodistError) as unlike:
         gd.connect(cluster=client)
     for address in client.nthreads():
@@ -189,7 +195,7 @@ def test_what_only_the_client_sees_is_copied_for_the_workers(client, tmp_path, m
 
 def test_a_file_error_on_a_worker_is_not_taken_for_its_loss(client, tmp_path):
     with gd.connect(cluster=client) as db, pytest.raises(gd.GeodistError, match="FileNotFoundError"):
-        db._session.runner.on_each(lambda _: (tmp_path / "absent").stat())
+        db._session.executor.on_each(lambda _: (tmp_path / "absent").stat())
 
 
 def test_an_earlier_version_can_be_opened(db):

@@ -8,7 +8,6 @@ import pyarrow as pa
 from waiting import eventually
 
 import geodist as gd
-from geodist.cluster import dask_internals as spans
 
 ROUND = 10  # Each kind of query once.
 
@@ -25,8 +24,8 @@ def test_queries_leave_nothing_behind(db):
     assert after["threads"] <= before["threads"] + db.status().workers["embedded"].threads
 
 
-def test_the_scheduler_keeps_no_record_of_each_query(tmp_path, monkeypatch):
-    monkeypatch.setattr(spans, "_KEPT_STAGES", 4)
+def test_the_scheduler_keeps_no_record_of_each_query(tmp_path, tune):
+    tune(kept_task_groups=4)
     with gd.connect(tmp_path / "db", dashboard=True, threads=2) as db:
 
         def at_rest():

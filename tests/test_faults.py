@@ -8,30 +8,29 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from distributed import get_worker
-from faults import frozen, kill, own_cluster, processes, wait_for_file
+from faults import frozen, kill, once_sent, own_cluster, processes, wait_for_file
 from waiting import eventually
 
 import geodist as gd
-from geodist.cluster import failover as stage
 from geodist.cluster import health
-from geodist.cluster import view as watch
-from geodist.execution.job import Work
+from geodist.execution.task import Task
+from geodist.execution.workers.state import InSession
 from geodist.operators.columns import KeepWhere
+from geodist.settings import settings
 
 ROWS = pa.table({"k": np.arange(6000) % 500, "n": np.arange(6000)})
 
 
 @pytest.fixture(scope="module")
 def three(loopback):
-    with own_cluster(loopback, 3) as client, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(health, "_MISSED_HEARTBEATS", 3)  # The scheduler is in this process.
+    # The scheduler is in this process.
+    with own_cluster(loopback, 3) as client, settings.override(missed_heartbeats=3):
         yield client
 
 
@@ -43,22 +42,6 @@ def client(three):
         eventually(lambda: len(db.status().workers) == 3)
     yield three
     three.cluster.scheduler.plugins["geodist-registry"]._speeds.clear()
-
-
-@contextmanager
-def once_sent(monkeypatch, name, address, action):
-    """Act when a worker has just been sent a task of a stage with such a name."""
-    send, done = stage.Stage._send, []
-
-    def sending(self):
-        send(self)
-        if not done and self._group.startswith(name) and address in {a.address for a in self._all_attempts()}:
-            done.append(action())
-
-    with monkeypatch.context() as patch:
-        patch.setattr(stage.Stage, "_send", sending)
-        yield
-    assert done
 
 
 def slots_by_worker(db, name):
@@ -75,21 +58,21 @@ def require_whole(db, name):
     assert len(files) == sum(len(table.files) for table in db._session.folder.newest().tables.values())
 
 
-def test_workers_killed_in_a_load_and_in_a_shuffle_join(client, monkeypatch):
+def test_workers_killed_in_a_load_and_in_a_shuffle_join(client):
     (a, first), (b, second), _ = processes(client).items()
     with gd.connect(cluster=client) as db:
-        with once_sent(monkeypatch, "write", a, first.kill):
+        with once_sent(client, "write", a, first.kill):
             table = db.create_table("t", ROWS, partition=gd.Random(12))
-        with once_sent(monkeypatch, ("read", "partition"), b, second.kill):
+        with once_sent(client, ("read", "partition"), b, second.kill):
             assert table.join(table, "k", strategy="repartition").count() == 6000 * 12
         require_whole(db, "t")
 
 
-def test_a_frozen_worker_holds_up_nothing_and_comes_back(client, monkeypatch):
+def test_a_frozen_worker_holds_up_nothing_and_comes_back(client):
     address, process = next(iter(processes(client).items()))
     with gd.connect(cluster=client) as db:
         try:
-            with once_sent(monkeypatch, "write", address, process.suspend):
+            with once_sent(client, "write", address, process.suspend):
                 table = db.create_table("t", ROWS, partition=gd.Random(12))
             assert db.call(abs, [-1, -2, -3]) == [1, 2, 3]
             assert db.zones == {}
@@ -130,7 +113,9 @@ def test_a_worker_that_holds_the_interpreter_lock_is_not_taken_for_frozen(client
 
 
 def test_a_load_does_not_wait_for_a_silent_worker(client, tmp_path, monkeypatch):
-    monkeypatch.setattr(health.Pulse, "_is_stopped", lambda *_: asyncio.sleep(0, False))  # So it is never found frozen.
+    monkeypatch.setattr(
+        health.HealthCheck, "_is_stopped", lambda *_: asyncio.sleep(0, False)
+    )  # So it is never found frozen.
     pq.write_table(ROWS, source := tmp_path / "rows.parquet")
     with gd.connect(cluster=client) as db, frozen(next(iter(processes(client).values()))):
         assert db.create_table("t", source, partition=gd.Random(6)).count() == 6000
@@ -165,8 +150,8 @@ def test_replicas_are_warmed_and_restored_and_a_joiner_gets_slots(client):
         eventually(lambda: len(held := slots_by_worker(db, "t")) == 3 and all(held.values()))
 
 
-def test_redundancy_takes_the_first_result_and_duplicates_only_what_is_safe(client, tmp_path, monkeypatch):
-    monkeypatch.setattr(health, "_MISSED_HEARTBEATS", 10_000)  # So that only redundancy can help.
+def test_redundancy_takes_the_first_result_and_duplicates_only_what_is_safe(client, tmp_path, tune):
+    tune(missed_heartbeats=10_000)  # So that only redundancy can help.
 
     def meet(_):
         (tmp_path / f"ran-{os.getpid()}").touch()
@@ -190,8 +175,8 @@ def test_redundancy_takes_the_first_result_and_duplicates_only_what_is_safe(clie
                 assert table.join(table, "k").count() == 6000 * 12
 
 
-def test_with_redundancy_a_change_waits_for_no_frozen_worker(client, monkeypatch):
-    monkeypatch.setattr(health, "_MISSED_HEARTBEATS", 10_000)
+def test_with_redundancy_a_change_waits_for_no_frozen_worker(client, tune):
+    tune(missed_heartbeats=10_000)
     with gd.connect(cluster=client, redundancy=2) as db:
         db.create_table("lookup", pa.table({"k": [7]}), partition=gd.Replicated())
         table = db.create_table("t", ROWS, partition=gd.Random(4))
@@ -247,7 +232,7 @@ def test_ctrl_c_stops_the_tasks_and_leaves_the_database_usable(client, tmp_path,
     with gd.connect(cluster=None if is_embedded else client) as db:
         threading.Thread(target=interrupt).start()
         with pytest.raises(KeyboardInterrupt), db._session.job(writes=True) as job:
-            job.run("endless", [Work(endless, slot, 9, 1) for slot in range(9)])
+            job.run("endless", [Task(endless, slot, 9, 1) for slot in range(9)])
         assert db.create_table("t", ROWS, partition=gd.Random(6)).filter("n < 10").count() == 10
     signal.signal(signal.SIGINT, handler)
 
@@ -281,7 +266,7 @@ def test_slots_follow_measured_speeds(client):
         for address, speed in speeds.items():
             assert len(held[address]) == pytest.approx(30 * speed / sum(speeds.values()), abs=1.5)
         with db._session.job() as job:
-            job.run("nap", [Work(lambda _: time.sleep(0.01), slot, 30, 1) for slot in range(30)])
+            job.run("nap", [Task(lambda _: time.sleep(0.01), slot, 30, 1) for slot in range(30)])
             times = job.timing.by_worker()
         assert times.keys() == speeds.keys()
         assert all(times[address].actual >= 0.01 * len(held[address]) for address in times)
@@ -297,28 +282,31 @@ def test_workers_need_the_libraries_of_the_client(client, monkeypatch, library, 
         gd.connect(cluster=client)
 
 
-def test_a_worker_that_joins_is_checked(client, monkeypatch):
+def test_a_worker_that_joins_is_checked(client):
     with gd.connect(cluster=client) as db:
-        monkeypatch.setattr("importlib.metadata.version", lambda package: "0.0")
         assert db.call(abs, [-1]) == [1]
         before = client.nthreads().keys()
         client.cluster.scale(4)
         client.wait_for_workers(4)
         [joined] = client.nthreads().keys() - before
-        with pytest.raises(gd.GeodistError, match=f"{joined} has pyarrow"):
-            eventually(lambda: not db.call(abs, [-1]))
-        monkeypatch.undo()
-        client.cluster.scale(3)
-        eventually(lambda: len(client.nthreads()) == 3)
+        client.run(lambda: setattr(__import__("shapely"), "geos_version_string", "0.0"), workers=[joined])
+        try:
+            with pytest.raises(gd.GeodistError, match=f"{joined} has GEOS 0.0"):
+                db.call(abs, [-1])
+            with pytest.raises(gd.GeodistError, match=f"{joined} has GEOS 0.0"):  # If Dask gives it a task first.
+                client.submit(InSession(db._session.executor.config, None, bool), workers=[joined]).result()
+        finally:
+            client.cluster.scale(3)
+            eventually(lambda: joined not in client.nthreads())
 
 
-def test_workers_that_stay_paused_are_an_error(monkeypatch):
+def test_workers_that_stay_paused_are_an_error(tune):
     def set_status(name, dask_worker):
         dask_worker.memory_manager.memory_pause_fraction = False
         dask_worker.status = type(dask_worker.status)[name]
 
-    monkeypatch.setattr(watch, "WAIT_FOR_WORKERS", 0.5)
-    monkeypatch.setattr(health, "PAUSE_PATIENCE", 0.5)
+    tune(wait_for_workers_seconds=0.5)
+    tune(pause_seconds=0.5)
     with gd.connect() as db:
         table = db.create_table("t", ROWS).filter("n > 1")
         db.client.run(set_status, "paused")
@@ -329,14 +317,14 @@ def test_workers_that_stay_paused_are_an_error(monkeypatch):
         assert table.count() == 5998
 
 
-def test_losing_every_worker_is_an_error(client, monkeypatch, tmp_path):
-    monkeypatch.setattr(watch, "WAIT_FOR_WORKERS", 0.5)
+def test_losing_every_worker_is_an_error(client, monkeypatch, tune, tmp_path):
+    tune(wait_for_workers_seconds=0.5)
     with gd.connect(cluster=client) as db:
         table = db.create_table("t", ROWS, partition=gd.Random(6))
         victims = processes(client)
         try:
             with (
-                once_sent(monkeypatch, "", min(victims), lambda: [p.suspend() for p in victims.values()]),
+                once_sent(client, "", min(victims), lambda: [p.suspend() for p in victims.values()]),
                 pytest.raises(gd.GeodistError, match="no worker that answers"),
             ):
                 table.join(table, "k").count()

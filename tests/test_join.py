@@ -12,8 +12,6 @@ from relations import judge, partitionings, random_table, rows_of, unordered
 
 import geodist as gd
 from geodist.operators import repeats
-from geodist.partitioning import base
-from geodist.physical import plan as layout
 
 HOWS = ["inner", "left", "right", "outer", "semi", "anti"]
 
@@ -47,8 +45,8 @@ def test_every_pair_of_partitionings(db, how, keys):
 
 @pytest.mark.parametrize("strategy", ["broadcast", "repartition"])
 @pytest.mark.parametrize("how", HOWS)
-def test_tiny_pieces_derived_sides_and_either_side_smaller(db, how, strategy, monkeypatch):
-    monkeypatch.setattr(layout, "PIECE_ROWS", 5)
+def test_tiny_pieces_derived_sides_and_either_side_smaller(db, how, strategy, monkeypatch, tune):
+    tune(partition_rows=5)
     monkeypatch.setattr(repeats, "BATCH_PAIRS", 17)
     sources = [random_table(2, 90), random_table(3, 30, keys=20), random_table(4, 0)]
     tables = [db.create_table(f"t{i}", source, partition=gd.RoundRobin(4)) for i, source in enumerate(sources)]
@@ -183,8 +181,8 @@ def test_a_filter_never_fails_on_rows_that_a_join_removed(db):
     assert rows_of(a.join(a.filter("k <> 2").select("k"), "k").filter("t::INT > 1 AND k > 0")) == [(3, "3")]
 
 
-def test_a_join_is_measured_before_it_is_broadcast_or_grouped(db, monkeypatch):
-    monkeypatch.setattr(base, "_SLOT_BYTES", 100_000)
+def test_a_join_is_measured_before_it_is_broadcast_or_grouped(db, tune):
+    tune(slot_bytes=100_000)
     a = db.create_table("a", pa.table({"k": [0] * 300, "id": range(300)}))
     product = a.join(a, "k").select(p="id * 1000 + id_right")
     listed = db.create_table("listed", pa.table({"p": range(5000)}))

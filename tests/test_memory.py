@@ -13,7 +13,7 @@ import shapely
 from waiting import eventually
 
 import geodist as gd
-from geodist.execution.memory import Budget, Gate, machine_memory
+from geodist.execution.memory import Budget, MemoryLimiter, machine_memory
 from geodist.operators import blocks, scans
 
 ROWS = 40_000
@@ -138,10 +138,10 @@ def test_a_container_or_a_batch_job_bounds_the_machine(tmp_path, membership, lim
 
 
 def test_pieces_that_do_not_fit_together_take_turns():
-    gate, budget, entered, may_leave = Gate(), Budget(400), [], threading.Event()
+    limiter, budget, entered, may_leave = MemoryLimiter(), Budget(400), [], threading.Event()
 
     def enter(size):
-        with gate.admitting(size, budget):
+        with limiter.admitting(size, budget):
             entered.append(size)
             may_leave.wait()
 
@@ -149,7 +149,7 @@ def test_pieces_that_do_not_fit_together_take_turns():
         try:
             for number, size in enumerate([60, 40, 1000, 1], start=1):
                 pool.submit(enter, size)
-                eventually(lambda number=number: len(entered) + len(gate._queue) == number)
+                eventually(lambda number=number: len(entered) + len(limiter._queue) == number)
             assert entered == [60, 40]
         finally:
             may_leave.set()
@@ -160,8 +160,8 @@ def test_an_interrupted_wait_gives_up_its_place(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    gate, budget = Gate(), Budget(400)
-    monkeypatch.setattr(gate._changed, "wait", interrupt)
-    with gate.admitting(100, budget), pytest.raises(KeyboardInterrupt), gate.admitting(1, budget):
+    limiter, budget = MemoryLimiter(), Budget(400)
+    monkeypatch.setattr(limiter._changed, "wait", interrupt)
+    with limiter.admitting(100, budget), pytest.raises(KeyboardInterrupt), limiter.admitting(1, budget):
         pass
-    assert not gate._queue and not gate._inside
+    assert not limiter._queue and not limiter._inside

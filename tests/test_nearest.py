@@ -11,7 +11,6 @@ from relations import rows_of, unordered
 
 import geodist as gd
 from geodist.operators import nearest_join
-from geodist.physical.joins import pairing as meetings
 
 
 def check(joined, apart, k, tolerance=1e-12):
@@ -26,9 +25,9 @@ def check(joined, apart, k, tolerance=1e-12):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_every_partitioning_and_argument(db, seed, monkeypatch):
+def test_every_partitioning_and_argument(db, seed, monkeypatch, tune):
     monkeypatch.setattr(nearest_join, "_HELD_NEIGHBOURS", 40)
-    monkeypatch.setattr(meetings, "_WORTH_A_TASK", 1 if seed % 2 else 1 << 20)
+    tune(join_task_bytes=1 if seed % 2 else 1 << 20)
     left = awkward(seed, 25, invalid=seed == 0)
     right = np.concatenate([awkward(seed + 6, 70, invalid=seed == 0), left[:8], shapely.reverse(left[4:12])])
     kinds = [np.where(np.arange(len(each)) % 5, np.arange(len(each)) % 3, np.nan) for each in (left, right)]

@@ -173,7 +173,7 @@ def test_workers_need_no_folder_of_the_client(connect, client, tmp_path, monkeyp
     archive = shutil.make_archive(tmp_path / "a", "zip", private)
     monkeypatch.setattr("tempfile.tempdir", str(private))
     with connect(cluster=client) as db:
-        run = db._session.runner.run
+        run = db._session.executor.run
 
         def elsewhere(*arguments):
             private.rename(tmp_path / "hidden")
@@ -182,7 +182,7 @@ def test_workers_need_no_folder_of_the_client(connect, client, tmp_path, monkeyp
             finally:
                 (tmp_path / "hidden").rename(private)
 
-        monkeypatch.setattr(db._session.runner, "run", elsewhere)
+        monkeypatch.setattr(db._session.executor, "run", elsewhere)
         db.load_osm(archive, partition=gd.AdaptiveGrid(2))
         db["places"].append(archive)
         db["places"].to_parquet(private / "out")

@@ -8,7 +8,6 @@ import shapely
 from geometries import PARTITIONINGS, awkward, frame
 
 import geodist as gd
-from geodist.physical.joins import pairing as meetings
 from geodist.plan.spatial_nodes import Overlay
 
 
@@ -32,8 +31,8 @@ def assert_same(found, expected, tolerance):
 
 @pytest.mark.parametrize("how", Overlay.hows)
 @pytest.mark.parametrize("dimensions", [(2, 2), (1, 2), (2, 1), (0, 2)])
-def test_equals_geopandas(db, how, dimensions, monkeypatch):
-    monkeypatch.setattr(meetings, "_WORTH_A_TASK", 1)
+def test_equals_geopandas(db, how, dimensions, tune):
+    tune(join_task_bytes=1)
     seed = Overlay.hows.index(how)
     left, right = (awkward(seed + 6 * i, 40)[:43] for i in range(2))
     left, right = (

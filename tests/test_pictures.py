@@ -81,7 +81,7 @@ def test_a_map_samples_and_keeps_text_as_text(db):
 
 def test_text_and_html_forms_run_nothing(db, monkeypatch):
     table = db.create_table("<b>", frame([shapely.Point(0, 0)] * 1200, **{"<i>": 1}))
-    monkeypatch.setattr("geodist.execution.job.Job.run", None)
+    monkeypatch.setattr("geodist.execution.local.LocalExecutor.run", None)
     assert str(db).splitlines()[-1].split() == ["<b>", "1,200", "EPSG:25832", "AdaptiveGrid(slots=1)"]
     pages = [each._repr_html_() for each in (db, table, table.sjoin(table))]
     assert not any("<b>" in page or "<i>" in page for page in pages)

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from geodist.cluster.placement import Lineup
+from geodist.cluster.placement import Placement
 from geodist.execution.executor import Policy, Worker
 from geodist.execution.timing import Timing
 from geodist.partitioning.placement import place_slots, redundant_groups, with_replicas
@@ -54,7 +54,7 @@ def test_the_fastest_is_paired_with_the_slowest():
 
 
 def test_one_worker_always_works():
-    lineup = Lineup(Policy(standby=2))
+    placement = Placement(Policy(standby=2))
     for alive, active, spares in [
         ("a", "a", ""),
         ("abcd", "ab", "cd"),
@@ -62,16 +62,16 @@ def test_one_worker_always_works():
         ("d", "d", ""),
         ("", "", ""),
     ]:
-        lineup.update(alive)
-        assert (lineup.active, lineup.spares) == (list(active), list(spares))
+        placement.update(alive)
+        assert (placement.active, placement.spares) == (list(active), list(spares))
 
 
 def test_a_group_goes_on_without_a_lost_worker_and_takes_in_the_next():
-    lineup = Lineup(Policy(redundancy=2))
+    placement = Placement(Policy(redundancy=2))
 
     def holders(alive):
-        lineup.update(alive)
-        return lineup.holders("db", 30, None, dict.fromkeys(alive, 1), dict.fromkeys(alive, "host"))
+        placement.update(alive)
+        return placement.holders("db", 30, None, dict.fromkeys(alive, 1), dict.fromkeys(alive, "host"))
 
     whole = holders("abcdef")
     assert Counter(map("".join, whole)) == {"af": 10, "be": 10, "cd": 10}

@@ -6,15 +6,14 @@ import shapely
 from geometries import awkward, brute_force, frame, pairs
 
 import geodist as gd
-from geodist.physical import unions
 
 BOW_TIE = shapely.from_wkt("POLYGON ((0 0, 8 8, 8 0, 0 8, 0 0))")
 PARTITIONS = [gd.AdaptiveGrid(1), gd.AdaptiveGrid(9), gd.CellGrid(0, 0, 5, 5, 8, 5), gd.Hash("id", 3)]
 
 
 @pytest.fixture
-def many_rounds(monkeypatch):
-    monkeypatch.setattr(unions, "_LEAST_BYTES", 500)
+def many_rounds(tune):
+    tune(union_task_bytes=500)
 
 
 def assert_alike(found, expected):
@@ -66,7 +65,7 @@ def test_a_union_takes_several_rounds_on_a_cluster(tmp_path, client, many_rounds
     data = scattered(5, 600).query("kind == 'area'")
     with gd.connect(tmp_path / "db", cluster=client) as db:
         whole = db.create_table("t", data, partition=gd.AdaptiveGrid(16)).dissolve()
-        assert "Unite neighbours in 16 pieces" in whole.explain() and "in 4 pieces" in whole.explain()
+        assert "Unite neighbours in 16 partitions" in whole.explain() and "in 4 partitions" in whole.explain()
         assert_alike(whole.to_geopandas().geometry[0], data.union_all())
 
 

@@ -15,10 +15,6 @@ from relations import judge, partitionings, random_table, rows_of, unordered
 import geodist as gd
 from geodist import col
 from geodist.operators import blocks
-from geodist.partitioning import base
-from geodist.physical import aggregates as grouping
-from geodist.physical import ordering
-from geodist.physical import plan as layout
 
 SOURCE = random_table(0, 400)
 AGGREGATES = [
@@ -40,8 +36,8 @@ WHOLE_AGGREGATES += ["len(approx_top_k(id, 1))"]
 
 
 @pytest.fixture
-def many_slots(monkeypatch):
-    monkeypatch.setattr(base, "_SLOT_BYTES", 1000)
+def many_slots(tune):
+    tune(slot_bytes=1000)
 
 
 @pytest.fixture
@@ -81,9 +77,9 @@ def test_aggregates_run_in_parts(table):
         assert "Aggregate in parts" in table.agg(a=call, b="min(id)").explain(), call
 
 
-def test_nearly_distinct_keys_move_as_rows(db, monkeypatch):
-    monkeypatch.setattr(grouping, "_TRIAL_ROWS", 50)
-    monkeypatch.setattr(layout, "PIECE_ROWS", 150)
+def test_nearly_distinct_keys_move_as_rows(db, tune):
+    tune(aggregate_trial_rows=50)
+    tune(partition_rows=150)
     table = db.create_table("t", SOURCE, partition=gd.RoundRobin(3)).assign(g="id % 350")
     expected = judge("SELECT id % 350, sum(v) FROM t GROUP BY 1", t=SOURCE)
     assert unordered(rows_of(table.group_by("g").agg(s="sum(v)"))) == unordered(expected)
@@ -106,9 +102,9 @@ def test_aggregates_of_nothing_and_of_too_much(db, table):
 
 
 @pytest.mark.parametrize("partition", partitionings("k", "t")[1:4])
-def test_sort_and_limit(db, partition, many_slots, monkeypatch):
-    monkeypatch.setattr(layout, "PIECE_ROWS", 20)
-    monkeypatch.setattr(ordering, "_MOST_TOP_ROWS", 50)
+def test_sort_and_limit(db, partition, many_slots, tune):
+    tune(partition_rows=20)
+    tune(top_rows=50)
     table = db.create_table("t", SOURCE, partition=partition)
     for by, descending in [(["t", "id"], [True, False]), (["f", "k", "id"], [False, True, True])]:
         order = ", ".join(f"{name} {'DESC' * down} NULLS LAST" for name, down in zip(by, descending, strict=True))
@@ -298,9 +294,9 @@ def test_refusals(db, table):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_sorts_with_keys_that_differ_only_far_down(db, seed, monkeypatch):
-    monkeypatch.setattr("geodist.physical.ordering._ONE_TASK_BYTES", 0)
-    monkeypatch.setattr("geodist.partitioning.base._SMALLEST_USEFUL_SLOT", 1)
+def test_sorts_with_keys_that_differ_only_far_down(db, seed, tune):
+    tune(one_task_sort_bytes=0)
+    tune(smallest_slot_bytes=1)
     rng, rows = np.random.default_rng(seed), 3000
     choices = {
         "f": [0.0, -0.0, 1.0, np.nextafter(1, 2), -np.inf, np.inf, np.nan, None, *rng.normal(size=300)],

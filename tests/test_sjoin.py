@@ -11,7 +11,6 @@ from geometries import awkward, brute_force, frame, pairs
 import geodist as gd
 from geodist.geometry.predicates import PREDICATES
 from geodist.operators import repeats
-from geodist.physical import plan as layout
 
 TILINGS = [
     gd.CellGrid(0, 0, 1, 1, 12, 5),
@@ -87,8 +86,8 @@ def test_nothing_to_join_keeps_the_schema(db, strategy):
             assert "Spatial join" in joined.explain()
 
 
-def test_half_of_all_rows_at_one_point(db, monkeypatch):
-    monkeypatch.setattr(layout, "PIECE_BYTES", 1)
+def test_half_of_all_rows_at_one_point(db, tune):
+    tune(partition_bytes=1)
     rng = np.random.default_rng(0)
     points = shapely.points(np.concatenate([np.full((3000, 2), 5.0), rng.uniform(0, 10, (3000, 2))]))
     table = db.create_table("t", frame(points), partition=gd.CellGrid(0, 0, 5, 5, 2, 4))

@@ -16,7 +16,6 @@ from test_scripts import run
 import geodist as gd
 from examples.synthetic_town import write_town
 from geodist.geometry.predicates import PREDICATES
-from geodist.physical.joins import pairing as meetings
 from geodist.plan.join_nodes import HOWS
 
 
@@ -41,7 +40,7 @@ def stored():
 
 
 @pytest.mark.parametrize("how", HOWS)
-def test_every_pair_of_partitionings(stored, how, monkeypatch):
+def test_every_pair_of_partitionings(stored, how, tune):
     left, right, lefts, rights = stored
     apart = shapely.distance(left[:, None], right[None, :])
     conditions = [({"predicate": predicate}, brute_force(left, right, predicate)) for predicate in PREDICATES]
@@ -51,7 +50,7 @@ def test_every_pair_of_partitionings(stored, how, monkeypatch):
     conditions += [({"predicate": "dwithin", "distance": "r"}, by_row)]
     cases = itertools.cycle(itertools.product(conditions, (False, True, False)))
     for turn, (a, b) in enumerate(itertools.product(lefts, rights)):
-        monkeypatch.setattr(meetings, "_WORTH_A_TASK", 1 if turn % 2 else 1 << 20)
+        tune(join_task_bytes=1 if turn % 2 else 1 << 20)
         alike = a.partitioning == b.partitioning and isinstance(a.partitioning, gd.CellGrid)
         for strategy in ("broadcast", "repartition", *["copartitioned"] * alike):
             (options, pairs), keyed = next(cases)

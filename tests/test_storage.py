@@ -15,8 +15,6 @@ from geometries import awkward, brute_force, frame, pairs
 
 import geodist as gd
 from geodist.execution import in_memory_shuffle as shelf
-from geodist.execution.memory import Budget
-from geodist.operators import sinks
 from geodist.storage import scratch_folders
 from geodist.storage.cache import Cache, resident
 
@@ -104,7 +102,8 @@ def test_a_failed_load_changes_nothing(db, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "step", ["cluster.shelf.spill_parts", "storage.local_store.write_synced", "storage.versions.dump_manifest"]
+    "step",
+    ["execution.in_memory_shuffle.spill_parts", "storage.local_store.write_synced", "storage.versions.dump_manifest"],
 )
 def test_a_killed_load_changes_nothing(db, step):
     db.create_table("t", frame(awkward(0)))
@@ -180,9 +179,9 @@ def test_pandas_types_reopen_in_a_new_process(db):
     assert result.stdout == "2020-01\n", result.stderr
 
 
-def test_copies_are_written_in_bounded_runs(db, monkeypatch):
-    monkeypatch.setattr(sinks, "SPILL_BYTES", 2000)
-    monkeypatch.setattr(Budget, "shelf_bytes", lambda *_: 0)
+def test_copies_are_written_in_bounded_runs(db, monkeypatch, tune):
+    tune(spill_bytes=2000)
+    tune(in_memory_shuffle_bytes=0)
     sizes, spill = [], shelf.spill_parts
     monkeypatch.setattr(shelf, "spill_parts", lambda table, *rest: sizes.append(table.nbytes) or spill(table, *rest))
     shapes = shapely.buffer(shapely.points(range(4), 5), 9)
@@ -196,7 +195,7 @@ def test_copies_are_written_in_bounded_runs(db, monkeypatch):
     [gd.AdaptiveGrid(5), gd.CellGrid(0, 0, 3, 3, 4, 7), gd.Hash("id", 3), gd.Range("id", 3), gd.Random(3), None],
     ids=str,
 )
-def test_rows_that_stay_in_memory_give_the_same_files(db, monkeypatch, tmp_path, partition):
+def test_rows_that_stay_in_memory_give_the_same_files(db, monkeypatch, tune, tmp_path, partition):
     source = frame(awkward(1, 300)).assign(note="x" * 5000)
     for number, part in enumerate([source[:100], source[100:]]):
         part.to_parquet(tmp_path / f"{number}.parquet")
@@ -204,7 +203,7 @@ def test_rows_that_stay_in_memory_give_the_same_files(db, monkeypatch, tmp_path,
     monkeypatch.setattr(shelf, "spill_parts", lambda *arguments: spills.append(1) or spill(*arguments))
 
     def files(room):
-        monkeypatch.setattr(Budget, "shelf_bytes", lambda *_: room)
+        tune(in_memory_shuffle_bytes=room)
         spills.clear()
         db.create_table("t", tmp_path / "*.parquet", partition=partition, replace=True)
         return [(f.slot, f.copies, f.rows, f.extent, f.part_crc32) for f in db._session.folder.table("t").files]
@@ -217,12 +216,12 @@ def test_rows_that_stay_in_memory_give_the_same_files(db, monkeypatch, tmp_path,
 
 
 @pytest.mark.parametrize("keep", [gd.Table.to_dask, lambda table: table.slots.map(lambda rows: rows).to_table()])
-def test_a_kept_result_takes_no_room_from_later_shuffles(db, monkeypatch, keep):
-    monkeypatch.setattr(Budget, "shelf_bytes", lambda *_: 1 << 30)
+def test_a_kept_result_takes_no_room_from_later_shuffles(db, tune, keep):
+    tune(in_memory_shuffle_bytes=1 << 30)
     table = db.create_table("t", pd.DataFrame({"n": range(20_000)}), partition=gd.Random(3))
-    others = set(shelf._shelves)
+    others = set(shelf._shuffles)
     kept = keep(table.repartition(gd.Hash("n", 2)))
-    assert not any(each._bytes for each in set(shelf._shelves) - others)
+    assert not any(each._bytes for each in set(shelf._shuffles) - others)
     assert len(kept.columns) == 1
 
 

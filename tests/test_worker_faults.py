@@ -16,7 +16,6 @@ from geometries import frame
 from waiting import eventually, open_cursors
 
 import geodist as gd
-from geodist.execution.cursors import client as feeds
 
 
 @pytest.fixture(scope="module")
@@ -92,9 +91,8 @@ def test_calls_zones_and_loads_find_their_files(db, folders, tmp_path):
         db.create_table("u", "parts")
 
 
-def test_losing_a_worker(db, client, folders, monkeypatch):
-    for name in ("_PULL_BYTES", "_FIRST_PULL_BYTES", "_NOT_WORTH_A_PULL"):
-        monkeypatch.setattr(feeds, name, 50_000)
+def test_losing_a_worker(db, client, folders, tune):
+    tune(pull_bytes=50_000, first_pull_bytes=50_000, smallest_pull_bytes=50_000)
     victim, survivor = folders
     db.create_table("lookup", pa.table({"k": range(10)}), partition=gd.Replicated())
     table = db.create_table("t", pa.table({"n": range(20_000)}), partition=gd.RoundRobin(2)).cache()

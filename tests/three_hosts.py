@@ -129,7 +129,7 @@ def join_while_cut_off(db):
 def main(folder):
     start_hosts(folder)
     file, town = write_cluster_file(folder), folder / "town"
-    assert "Host key verification failed" in cluster("up", file).stderr
+    assert "WorkerState key verification failed" in cluster("up", file).stderr
     key = (folder / "host_key.pub").read_text()
     (folder / "known_hosts").write_text("".join(f"[{address}]:22022 {key}" for address in HOSTS.values()))
     assert (done := cluster("up", file)).returncode == 0, done.stderr

@@ -10,7 +10,8 @@ from dask.utils import parse_bytes
 from geodist.api.database import Database
 from geodist.api.session import Session
 from geodist.errors import GeodistError, explained
-from geodist.execution.executor import Policy, Runner, ThreadRunner
+from geodist.execution.executor import Executor, Policy
+from geodist.execution.local import LocalExecutor
 from geodist.kernels.jit import compile_kernels
 from geodist.partitioning.base import whole_number
 from geodist.storage.folder import Folder
@@ -59,14 +60,14 @@ def connect(
     store = open_store(temporary.name if temporary else path, storage_options)
     folder = Folder(store, may_create=(create and version is None) or path is None)
     compile_kernels()  # Here, so that worker processes on this machine find them compiled.
-    runner: Runner
+    executor: Executor
     if cluster is None:
-        runner = ThreadRunner(store, limit, threads)
+        executor = LocalExecutor(store, limit, threads)
     else:
-        from geodist.cluster.executor import DistributedRunner
+        from geodist.cluster.executor import ClusterExecutor
 
-        runner = DistributedRunner.joining(cluster, folder, limit, policy)
-    session = Session(folder, runner, temporary, version=version)
+        executor = ClusterExecutor.joining(cluster, folder, limit, policy)
+    session = Session(folder, executor, temporary, version=version)
     if dashboard:
         session.distributed().show_dashboard()
     return Database(session)

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from geodist.api.checks import MOST_ROWS, sort_order
 from geodist.api.pages import conformed, row_keys, united
 from geodist.errors import GeodistError
-from geodist.execution.cursors.client import Feed
+from geodist.execution.cursors.client import CursorClient
 from geodist.execution.cursors.server import Page
 from geodist.geometry.schema import Schema
 from geodist.partitioning.base import whole_number
@@ -56,7 +56,7 @@ class Pages(ABC):
 
 
 class Remote(Pages):
-    def __init__(self, feed: Feed, schema: Schema | None) -> None:
+    def __init__(self, feed: CursorClient, schema: Schema | None) -> None:
         self.schema = schema
         self._feed = feed
         # The collector may run on any thread, so it only leaves word for the one that watches time-outs.

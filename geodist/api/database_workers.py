@@ -54,7 +54,7 @@ class Workers:
         """
         if not (probe is None or callable(probe)):
             raise GeodistError(f"measure_speeds takes a function of no arguments, not {probe!r}.")
-        return self._session.runner.measure_speeds(probe)
+        return self._session.executor.measure_speeds(probe)
 
     @property
     def zones(self) -> dict[str, list[str]]:

@@ -13,7 +13,7 @@ from geodist.api.cursor import Cursor
 from geodist.api.session import Session
 from geodist.api.text_streams import csv_chunks
 from geodist.errors import GeodistError, unknown
-from geodist.execution.held_job import HeldJob
+from geodist.execution.job import Job
 from geodist.execution.progress import tracked
 from geodist.formats.writers.contents import Contents
 from geodist.formats.writers.drivers import Driver, GeoPackage
@@ -25,8 +25,6 @@ from geodist.geometry.schema import Schema
 from geodist.operators.exporting import Stage, WritePart
 from geodist.operators.sinks import Sink, T
 from geodist.operators.texts import as_text
-from geodist.physical.exchanges import Shuffle
-from geodist.physical.planning import lay_out
 from geodist.plan.nodes import Node, Sort
 from geodist.plan.rules import optimize
 from geodist.storage.local_store import LocalStore
@@ -118,7 +116,7 @@ def write_with_gdal(
             raise GeodistError(f"Another program changed {target} during the export, so it was left as it is.")
 
 
-def staged(job: HeldJob, plan: Node, lonlat: Crs = None) -> tuple[list[Segment], Contents]:
+def staged(job: Job, plan: Node, lonlat: Crs = None) -> tuple[list[Segment], Contents]:
     """All rows, in order, in the job's scratch folder."""
     segments, contents = [], Contents()
     for piece in _drain(job, plan, Stage(plan.schema, job.scratch, job.batch_bytes, lonlat)):
@@ -128,5 +126,5 @@ def staged(job: HeldJob, plan: Node, lonlat: Crs = None) -> tuple[list[Segment],
     return segments, contents
 
 
-def _drain(job: HeldJob, plan: Node, sink: Sink[T]) -> list[T]:
-    return job.drain("export", lay_out(job.held(plan), Shuffle(job), ordered=True), sink)
+def _drain(job: Job, plan: Node, sink: Sink[T]) -> list[T]:
+    return job.drain("export", job.plan(job.held(plan), ordered=True), sink)

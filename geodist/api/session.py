@@ -9,36 +9,35 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from geodist.errors import GeodistError
-from geodist.execution.cursors.client import Feeds
-from geodist.execution.executor import Runner, T, ThreadRunner
-from geodist.execution.held_job import HeldJob
+from geodist.execution.cursors.client import OpenCursors
+from geodist.execution.executor import Executor, T
+from geodist.execution.job import Job
+from geodist.execution.local import LocalExecutor
 from geodist.execution.pins import Pins
 from geodist.execution.workers.residency import lookup_tables
 from geodist.execution.workers.state import free_files
 from geodist.operators.sinks import Sink
-from geodist.physical.exchanges import Shuffle
-from geodist.physical.planning import lay_out
 from geodist.plan.nodes import Node, Scan
 from geodist.plan.snapshots import read_current
 from geodist.storage.folder import Folder
 
 if TYPE_CHECKING:
-    from geodist.cluster.executor import DistributedRunner
+    from geodist.cluster.executor import ClusterExecutor
 
 
 class Session:
     def __init__(
         self,
         folder: Folder,
-        runner: Runner,
+        executor: Executor,
         temporary: tempfile.TemporaryDirectory[str] | None,
         version: int | None = None,
     ) -> None:
         """With a `version`, it reads that one and changes nothing."""
         self.folder = folder
         self.pins = Pins(folder)
-        self.feeds = Feeds(folder)
-        self._runner: Runner | None = runner
+        self.feeds = OpenCursors(folder)
+        self._executor: Executor | None = executor
         self._temporary = temporary
         self._followed = folder.committed()
         self._lock = threading.Lock()
@@ -50,24 +49,24 @@ class Session:
                 self.close()
                 raise
         if lookup_tables(folder.newest().tables):
-            runner.serve_late_workers()
+            executor.serve_late_workers()
 
     @property
-    def runner(self) -> Runner:
+    def executor(self) -> Executor:
         self.require_open()
-        assert self._runner is not None
-        return self._runner
+        assert self._executor is not None
+        return self._executor
 
-    def distributed(self) -> "DistributedRunner":
+    def distributed(self) -> "ClusterExecutor":
         """An embedded database starts a cluster in this process, and from then on runs there."""
-        from geodist.cluster.executor import DistributedRunner
+        from geodist.cluster.executor import ClusterExecutor
 
         with self._lock:
-            runner = self.runner
-            if isinstance(runner, ThreadRunner):
-                runner = self._runner = DistributedRunner.embedded(runner)
-        assert isinstance(runner, DistributedRunner)
-        return runner
+            executor = self.executor
+            if isinstance(executor, LocalExecutor):
+                executor = self._executor = ClusterExecutor.embedded(executor)
+        assert isinstance(executor, ClusterExecutor)
+        return executor
 
     def newest(self, plan: Node) -> Node:
         return self.newest_of([plan])[0]
@@ -82,18 +81,20 @@ class Session:
         return Scan(self.folder, name, self.folder.table(name))
 
     def require_open(self) -> None:
-        if self._runner is None:
+        if self._executor is None:
             raise GeodistError(f"The database at {self.folder.path} is closed.")
 
-    def job(self, writes: bool = False) -> HeldJob:
+    def job(self, writes: bool = False) -> Job:
         if writes:
             self.folder.require_writable()
-        runner = self.runner
-        job = HeldJob(runner, runner.workers(), self.folder, writes)
+        executor = self.executor
+        job = Job(executor, executor.workers(), self.folder, writes)
         with ExitStack() as on_failure:
             on_failure.callback(job.holds.close)
             self.pins.update(
-                runner, job.workers, self.folder.committed() if self.folder.open_transaction else job.manifest
+                executor,
+                job.workers,
+                self.folder.committed() if self.folder.open_transaction else job.manifests[self.folder.view],
             )
             on_failure.pop_all()
         if writes:
@@ -109,14 +110,14 @@ class Session:
         """Have the workers load new versions of pinned tables, and free the files that were replaced."""
         with suppress(GeodistError):  # The commit stands. The next query meets the problem, and reports it.
             before, self._followed = self._followed, self.folder.committed()
-            self.pins.update(self.runner, self.runner.workers(), self._followed, load=True)
+            self.pins.update(self.executor, self.executor.workers(), self._followed, load=True)
             if replaced := before.paths - self._followed.paths:
-                self.runner.tell_each(partial(free_files, replaced))
+                self.executor.tell_each(partial(free_files, replaced))
 
     def run(self, name: str, plan: Node, columns: tuple[str, ...], sink: Sink[T], ordered: bool = False) -> list[T]:
-        """The sink's result for each piece of a plan."""
+        """The sink's result for each partition of a plan."""
         with self.job() as job:
-            return job.drain(name, lay_out(job.held(plan), Shuffle(job), ordered=ordered, columns=columns), sink)
+            return job.drain(name, job.plan(job.held(plan), ordered=ordered, columns=columns), sink)
 
     def at_close(self, finalizer: "weakref.finalize[..., Any]") -> None:
         with self._lock:
@@ -125,12 +126,12 @@ class Session:
     def close(self) -> None:
         self.feeds.close(f"The database at {self.folder.path} is closed, and so is the cursor.")
         with self._lock:
-            runner, self._runner = self._runner, None
+            executor, self._executor = self._executor, None
         for finalizer in self._finalizers:
             finalizer()
         self.folder.store.rest()
-        if runner is not None:
+        if executor is not None:
             # A cluster that outlives us keeps a lasting database warm for the next client.
-            runner.close(is_final=self._temporary is not None)
+            executor.close(is_final=self._temporary is not None)
             if self._temporary is not None:
                 self._temporary.cleanup()

@@ -10,8 +10,8 @@ from typing import Any, Generic, TypeVar
 
 from geodist.api.session import Session
 from geodist.errors import GeodistError
-from geodist.execution.held_job import HeldJob
-from geodist.execution.job import Work
+from geodist.execution.job import Job
+from geodist.execution.task import Task
 from geodist.execution.writes.changes import replace_slot
 from geodist.formats.frames import open_frame
 from geodist.formats.source import concatenate
@@ -19,9 +19,7 @@ from geodist.operators.scans import Chain
 from geodist.operators.slot_values import CELL, CallFunction, SlotFrame, SpillFrame
 from geodist.partitioning.keys import require_comparable
 from geodist.partitioning.tilings import Tiling
-from geodist.physical.exchanges import Shuffle
 from geodist.physical.plan import by_slot
-from geodist.physical.planning import lay_out
 from geodist.plan import nodes
 from geodist.plan.editing import shaped_as
 
@@ -57,19 +55,19 @@ class SlotArray(Generic[TableT]):
         if known is not None and known.slots is not None:
             return known.slots
         with self._session.job() as job:
-            return len(self._work(job))
+            return len(self._tasks(job))
 
     def __getitem__(self, slot: int) -> Any:
         """One slot's value. For a table's slots, that is its rows as a (Geo)DataFrame."""
         with self._session.job() as job:
-            work = self._work(job)
-            return job.run("slot", [work[_slot_number(slot, len(work))]])[0]
+            tasks = self._tasks(job)
+            return job.run("slot", [tasks[_slot_number(slot, len(tasks))]])[0]
 
     def __iter__(self) -> Iterator[Any]:
         """The values one after another, all from one version of the database."""
         with self._session.job() as job:
-            for work in self._work(job):
-                yield from job.run("slot", [work])
+            for task in self._tasks(job):
+                yield from job.run("slot", [task])
 
     def map(
         self, function: Callable[..., Any], *others: "SlotArray[Any]", idempotent: bool = False
@@ -87,7 +85,7 @@ class SlotArray(Generic[TableT]):
     def collect(self) -> list[Any]:
         """All values, in slot order."""
         with self._session.job() as job:
-            return job.run("slots", self._work(job))
+            return job.run("slots", self._tasks(job))
 
     def reduce(self, function: Callable[[Any, Any], Any]) -> Any:
         """Fold the values in slot order, in this process."""
@@ -98,8 +96,8 @@ class SlotArray(Generic[TableT]):
     def to_table(self) -> TableT:
         """Compute the values, which are frames or None, and keep them in scratch files while the table lives."""
         with self._session.job() as job:
-            work = [each._replace(call=SpillFrame(each.call, each.slot, job.scratch)) for each in self._work(job)]
-            sources = [source for source in job.run("slots", work) if source is not None]
+            tasks = [each._replace(call=SpillFrame(each.call, each.slot, job.scratch)) for each in self._tasks(job)]
+            sources = [source for source in job.run("slots", tasks) if source is not None]
             if not sources:
                 raise GeodistError("to_table needs a frame from at least one slot, and all gave None.")
             # Empty frames often have made-up types, so they count only if all are empty.
@@ -142,39 +140,39 @@ class SlotArray(Generic[TableT]):
             _require_match(first, other)
         return dict(zip(stale, plans, strict=True))
 
-    def _work(self, job: HeldJob) -> list[Work[Any]]:
-        layouts = {
-            stale: (plan.schema, lay_out(plan, Shuffle(job), ordered=True))
+    def _tasks(self, job: Job) -> list[Task[Any]]:
+        planned = {
+            stale: (plan.schema, job.run_exchanges(job.plan(plan, ordered=True)))
             for stale, plan in self._plans(self._recipe, job.holds).items()
         }
 
-        def work_of(recipe: _Frames | _Mapped) -> list[Work[Any]]:
+        def tasks_of(recipe: _Frames | _Mapped) -> list[Task[Any]]:
             if isinstance(recipe, _Mapped):
                 self._session.expect_user_code()
                 return [
                     parts[0]._replace(
                         call=CallFunction(recipe.function, [part.call for part in parts], parts[0].slot),
                         bytes=sum(part.bytes for part in parts),
-                        is_idempotent=recipe.is_idempotent and all(part.is_idempotent for part in parts),
+                        is_repeatable=recipe.is_idempotent and all(part.is_repeatable for part in parts),
                     )
-                    for parts in zip(*map(work_of, recipe.arguments), strict=True)
+                    for parts in zip(*map(tasks_of, recipe.arguments), strict=True)
                 ]
-            schema, layout = layouts[recipe.plan]
-            tiling = layout.partitioning if recipe.with_copies and isinstance(layout.partitioning, Tiling) else None
-            pieces = by_slot(layout.pieces if tiling else layout.home)
-            held = [pieces.get(slot, []) for slot in range(layout.slots)]
+            schema, physical = planned[recipe.plan]
+            tiling = physical.partitioning if recipe.with_copies and isinstance(physical.partitioning, Tiling) else None
+            partitions = by_slot(physical.partitions if tiling else physical.home)
+            held = [partitions.get(slot, []) for slot in range(physical.slots)]
             return [
-                Work(
-                    SlotFrame(Chain([piece.operator for piece in own]), schema, slot, tiling),
+                Task(
+                    SlotFrame(Chain([partition.operator for partition in own]), schema, slot, tiling),
                     slot,
-                    layout.slots,
-                    sum(piece.bytes for piece in own),
-                    is_idempotent=True,
+                    physical.slots,
+                    sum(partition.bytes for partition in own),
+                    is_repeatable=True,
                 )
                 for slot, own in enumerate(held)
             ]
 
-        return work_of(self._recipe)
+        return tasks_of(self._recipe)
 
 
 def table_slots(session: Session, plan: nodes.Node, as_table: Callable[[nodes.Node], TableT]) -> SlotArray[TableT]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from geodist.api.cursor import DEFAULT_TIMEOUT, Cursor, Remote, check_timeout
 from geodist.api.table_base import TableBase
 from geodist.errors import GeodistError, unknown
-from geodist.execution.cursors.client import TableFeed
+from geodist.execution.cursors.client import TableCursorClient
 from geodist.formats.writers.targets import PARQUET_SUFFIXES, target_path
 from geodist.geometry.schema import Schema
 from geodist.operators.casts import Converted
@@ -55,7 +55,7 @@ class Results(TableBase):
     def cache(self) -> Self:
         """Load a stored table's slots, each on its worker, and pin them until `uncache` or the database's close."""
         session, scan = self._session, self._stored("cache")
-        session.pins.cache(scan.name, session.runner, session.folder.newest())
+        session.pins.cache(scan.name, session.executor, session.folder.newest())
         return self
 
     def uncache(self) -> Self:
@@ -63,7 +63,7 @@ class Results(TableBase):
         session, scan = self._session, self._stored("uncache")
         if isinstance(scan.partitioning, Replicated):
             raise GeodistError(f"{scan.name!r} is a lookup table, which stays on the workers until it is dropped.")
-        session.pins.uncache(scan.name, session.runner, session.folder.newest())
+        session.pins.uncache(scan.name, session.executor, session.folder.newest())
         return self
 
     def to_geopandas(self) -> "geopandas.GeoDataFrame":
@@ -147,7 +147,7 @@ class Results(TableBase):
     def _cursor(self, plan: nodes.Node, timeout: float | None) -> Cursor:
         with ExitStack() as on_failure:
             job = on_failure.enter_context(self._session.job())
-            feed = TableFeed(job, job.held(plan), timeout)
+            feed = TableCursorClient(job, job.held(plan), timeout)
             self._session.feeds.add(feed)
             on_failure.pop_all()
         return Cursor(Remote(feed, plan.schema))

@@ -10,10 +10,12 @@ from typing import Any, TypeGuard
 from distributed import Client, SchedulerPlugin
 from distributed.deploy.cluster import Cluster
 
-from geodist.cluster.view import Watch
+from geodist.cluster.view import ClusterView
 from geodist.errors import GeodistError, explained
 from geodist.execution.memory import WorkerMemory, worker_memory
-from geodist.storage.store import OWN_FOLDER, Store
+from geodist.execution.workers.state import SessionConfig
+from geodist.execution.workers.versions import library_versions, version_faults
+from geodist.storage.store import OWN_FOLDER
 
 
 def is_cluster_file(cluster: object) -> TypeGuard[str | os.PathLike[str]]:
@@ -37,68 +39,48 @@ def open_client(cluster: object, owned: ExitStack) -> Client:
     return client
 
 
-def install(watch: Watch, plugin: SchedulerPlugin) -> None:
+def install(view: ClusterView, plugin: SchedulerPlugin) -> None:
     async def register() -> None:
-        await watch.from_scheduler(watch.client.register_plugin(plugin))
+        await view.from_scheduler(view.client.register_plugin(plugin))
 
     with explained("The Dask scheduler needs geodist installed too", ImportError):
-        watch.finish(register())
+        view.finish(register())
 
 
-def check_workers(watch: Watch, database: Store) -> dict[str, WorkerMemory]:
+def check_workers(view: ClusterView, config: SessionConfig) -> dict[str, WorkerMemory]:
     """Returns the memory of each worker that answered."""
 
-    async def inspect(look: bytes, dask_worker: Any) -> tuple[dict[str, str], Any]:
-        # Local, so that it travels by value and runs where geodist is missing.
+    async def inspect(look: bytes, dask_worker: Any) -> Any:
+        # Local, so that it travels by value and runs where geodist is missing or has other modules.
         import asyncio
+        import importlib.metadata
         import pickle
 
-        found = await asyncio.to_thread(versions)
         try:
-            return found, await asyncio.to_thread(lambda: pickle.loads(look)(dask_worker))
-        except Exception as error:
-            return found, str(error)
+            if (found := importlib.metadata.version("geodist-db")) != ours:
+                return f"has geodist-db {found}, not {ours}"
+        except ImportError:
+            return "lacks geodist-db"
+        return await asyncio.to_thread(lambda: pickle.loads(look)(dask_worker))
 
-    def versions() -> dict[str, str]:
-        """Operators travel as pickles, and aggregates as DuckDB's states. The others decide bytes and answers."""
-        import contextlib
-        import importlib.metadata
-
-        found = {}
-        for package in ("geodist-db", "duckdb", "pyarrow"):
-            with contextlib.suppress(ImportError):
-                found[package] = importlib.metadata.version(package)
-        with contextlib.suppress(ImportError):
-            found["GEOS"] = importlib.import_module("shapely").geos_version_string
-            found["PROJ"] = importlib.import_module("pyproj").proj_version_str
-        return found
-
-    ours, look = versions(), pickle.dumps(partial(_look, database))
-    answers = watch.finish(watch.on_each(inspect, look, is_patient=False))
-    faults = [f"  {address} {fault}" for address in answers for fault in _faults(answers[address], ours, database)]
-    if faults:
+    ours, look = dict(config.versions)["geodist-db"], pickle.dumps(partial(_look, config))
+    answers = view.finish(view.on_each(inspect, look, is_patient=False))
+    if faults := [f"  {address} {found}" for address, found in answers.items() if not isinstance(found, WorkerMemory)]:
         raise GeodistError(
             "Every worker needs the client's versions, and the database under the same path:\n" + "\n".join(faults)
         )
-    return {address: memory for address, (_, memory) in answers.items()}
+    return answers
 
 
-def _look(database: Store, worker: Any) -> WorkerMemory:
-    if not database.names(f"{database.root}/{OWN_FOLDER}"):
-        raise GeodistError("no database is there")
-    return worker_memory(worker)
-
-
-def _faults(answer: Any, ours: dict[str, str], database: Store) -> list[str]:
-    if isinstance(answer, Exception):
-        return [f"failed: {answer!r}"]
-    theirs, outcome = answer
-    faults = [
-        f"has {name} {theirs[name]}, not {wanted}" if name in theirs else f"lacks {name}"
-        for name, wanted in ours.items()
-        if theirs.get(name) != wanted
-    ]
-    return faults or ([f"cannot reach {database}: {outcome}"] if isinstance(outcome, str) else [])
+def _look(config: SessionConfig, worker: Any) -> WorkerMemory | str:
+    """The worker's memory, or what is wrong with it."""
+    if faults := version_faults(dict(config.versions), library_versions()):
+        return ", and ".join(faults)
+    try:
+        is_there = config.database.names(f"{config.database.root}/{OWN_FOLDER}")
+    except (OSError, GeodistError) as error:
+        return f"cannot reach {config.database}: {error}"
+    return worker_memory(worker) if is_there else f"cannot reach {config.database}: no database is there"
 
 
 def _close(client: Client) -> None:

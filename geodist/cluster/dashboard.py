@@ -9,12 +9,11 @@ from typing import Any
 
 from dask.utils import format_bytes
 from distributed import SchedulerPlugin
-from distributed.core import rpc
-from distributed.protocol.pickle import dumps
 from tornado.web import RequestHandler
 
+from geodist.cluster.dask_internals import add_page, run_on
 from geodist.errors import GeodistError
-from geodist.execution.workers.state import hosts_on
+from geodist.execution.workers.state import states_on
 
 QUERIES = "geodist-queries"  # A topic of Dask's event log, which is bounded.
 
@@ -33,7 +32,7 @@ class Dashboard(SchedulerPlugin):
     idempotent = True
 
     async def start(self, scheduler: Any) -> None:
-        scheduler.http_application.add_handlers(r".*", [(r"/geodist", _Page, {"scheduler": scheduler})])
+        add_page(scheduler, "/geodist", _Page)
 
 
 class _Page(RequestHandler):
@@ -67,22 +66,19 @@ class _Page(RequestHandler):
 
     async def _ask(self, address: str) -> Any:
         with suppress(OSError):
-            async with (
-                asyncio.timeout(_WAIT_FOR_WORKER),
-                rpc(address, connection_args=self._scheduler.connection_args) as worker,
-            ):
-                return (await worker.run(function=dumps(_report))).get("result")
+            async with asyncio.timeout(_WAIT_FOR_WORKER):
+                return await run_on(self._scheduler, address, _report, _WAIT_FOR_WORKER)
         return None
 
 
 async def _report(dask_worker: Any) -> list[_Row]:
     def read() -> list[_Row]:
         report: list[_Row] = []
-        for host in hosts_on(dask_worker):
+        for state in states_on(dask_worker):
             with suppress(GeodistError):  # The database has been deleted.
-                held = host.residency.holdings(host.folder.newest())
+                held = state.residency.holdings(state.folder.newest())
                 tables = [(name, h.kind, len(h.slots), format_bytes(h.bytes), h.hits) for name, h in held.items()]
-                report.append((host.database.name, len(host.streams), len(host.zones.names()), tables))
+                report.append((state.database.name, len(state.streams), len(state.zones.names()), tables))
         return report
 
     return await asyncio.to_thread(read)

@@ -1,248 +1,279 @@
-"""Sees one stage's tasks through on a cluster whose workers may die, freeze or lag.
+"""Sees a graph through on a cluster whose workers may die, freeze or lag.
 
-Each attempt at a task is a Dask task that is bound to one worker, so it is always known who has what. Dask's own
-retries and stealing would send work to frozen and standby workers.
+Dask orders the tasks, moves their results, and runs them again after a death. While it may use every worker, each task
+only prefers the holder of its slot, so Dask also steals. This module adds what Dask lacks:
+
+- Standby workers, replicas and unhealthy workers: tasks are restricted strictly to the others.
+- Redundancy: the graph is submitted several times, to different workers, and the first result counts.
+- A lost, frozen or silent worker: what depends on it is submitted again, to the others.
 """
 
 import asyncio
 import time
-import uuid
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
-from dask.base import get_annotations
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
-from dask.task_spec import Task
+from dask.task_spec import Task, TaskRef
 from distributed import KilledWorker
 
-from geodist.cluster.dask_internals import lasting_span
-from geodist.cluster.envelopes import Failure, opened
-from geodist.cluster.health import TICK
-from geodist.cluster.view import Watch
+from geodist.cluster import dask_internals
+from geodist.cluster.envelopes import Envelope
+from geodist.cluster.health import TICK, Health
+from geodist.cluster.view import ClusterView
 from geodist.errors import GeodistError
-from geodist.execution.executor import MOST_LOSSES, WorkerLost
+from geodist.execution.executor import MOST_LOSSES, Graph, Key, Policy, WorkerLost
 
-_LINGER = 0.02  # Seconds for which a fetched result stays, so that freeing it does not hold up the next stage.
+_LINGER = 0.02  # Seconds for which results stay after the end, so that freeing them does not hold up the next graph.
+_BEST_FIRST: tuple[Health, ...] = ("ok", "silent", "frozen")
 
 
 @dataclass(eq=False)
 class _Attempt:
-    number: int
-    address: str
-    future: Any
-    waiter: asyncio.Future[None] | None = None
-    has_ended: bool = False
-    fetch: asyncio.Future[Any] | None = None
+    """One Dask task for a node of the graph."""
+
+    node: Key
+    key: tuple[str, str, int]
+    inputs: Sequence["_Attempt"]
+    workers: Sequence[str]
+    is_strict: bool
+    future: Any = None
+    watcher: asyncio.Future[None] | None = None
+    is_finished: bool = False
+    is_gone: bool = False  # Dask has dropped it or its result.
+    is_fetched_alone: bool = False
 
 
-class Stage:
+class GraphRun:
+    """It lives on the Dask client's event loop."""
+
     def __init__(
-        self,
-        watch: Watch,
-        name: str,
-        calls: Sequence[Callable[[], Any]],
-        choices: Sequence[Sequence[str]],
-        *,
-        is_repeatable: bool = False,
-        is_bound: bool = False,
-        on_done: Callable[[int], None] = lambda _: None,
+        self, view: ClusterView, graph: Graph, span: Any, on_done: Callable[[Key], None], is_bound: bool = False
     ) -> None:
-        """Each call has its choice of workers, best first.
-
-        A repeatable call may run on several at once. Any other runs again only if its worker is lost, and a bound one
-        not even then.
-        """
-        self._watch = watch
-        self._group = f"{name}-{uuid.uuid4().hex}"  # Dask merges tasks with equal keys.
-        self._serials = count()
-        self._calls = calls
-        self._choices = choices
-        self._is_repeatable = is_repeatable
-        self._is_bound = is_bound
+        """A bound graph runs on its own workers or not at all."""
+        self._view = view
+        self._graph = graph
+        self._calls = {key: Envelope(node.call) for key, node in graph.nodes.items()}
+        self._span = span
         self._on_done = on_done
-        self._copies = watch.policy.redundancy if is_repeatable else 1
-        self._spares = {member.address for member in watch.members.values() if member.is_standby}
-        self._queues: dict[str, deque[int]] = defaultdict(deque)  # Not yet sent, so free to move.
-        self._attempts: dict[int, list[_Attempt]] = {number: [] for number in range(len(calls))}  # Of unfinished calls.
-        self._results: dict[int, Any] = {}
-        self._losses: Counter[int] = Counter()
+        self._is_bound = is_bound
+        self._copies = 1 if is_bound else view.policy.redundancy
+        self._spares = {member.address for member in view.members.values() if member.is_standby}
+        self._serials = count()
+        self._attempts: dict[Key, list[_Attempt]] = {key: [] for key in graph.nodes}
+        self._missing = set(graph.outputs)
+        self._results: dict[Key, Any] = {}
+        self._unfetched: list[_Attempt] = []
+        self._fetching = 0
+        self._losses: Counter[Key] = Counter()
+        self._loads: Counter[str] = Counter()
+        self._error: BaseException | None = None
         self._changed = asyncio.Event()
-        self._is_late = False  # After its first tick. A short stage spends nothing on watching.
 
-    async def run(self) -> list[Any]:
-        next_look = time.monotonic() + TICK
+    async def run(self) -> dict[Key, Any]:
+        next_look, is_late = time.monotonic() + TICK, False  # A short graph spends nothing on watching.
         try:
-            await self._assign()
-            while self._attempts:
-                self._send()
+            await self._start()
+            while self._missing:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(next_look - time.monotonic()):
                         await self._changed.wait()
                 self._changed.clear()
-                self._collect()
-                if self._attempts and time.monotonic() >= next_look:
-                    self._is_late = True
-                    await self._watch.refresh()
-                    self._drop_lost()
-                    await self._assign()
-                    next_look = time.monotonic() + TICK
-                self._fetch()
-            return [self._results[number] for number in range(len(self._calls))]
+                if self._error is not None:
+                    raise self._error
+                if self._missing and time.monotonic() >= next_look:
+                    await self._rescue()
+                    next_look, is_late = time.monotonic() + TICK, True
+                self._fetch_finished(is_joint=not is_late and self._copies == 1)
+            return self._results
         finally:
             for attempt in self._all_attempts():
-                self._drop(attempt)
+                self._drop(attempt, 0 if self._missing else _LINGER)
+
+    # Submitting.
+
+    async def _start(self) -> None:
+        await self._require_workers()
+        attempts = first = self._new_attempts({}, 0)
+        for copy in range(1, self._copies):
+            nodes = self._graph.nodes
+            single = {a.node: a for a in first if not nodes[a.node].is_repeatable or len(nodes[a.node].workers) <= copy}
+            attempts = attempts + self._new_attempts(single, copy)
+        self._submit(attempts)
+
+    async def _require_workers(self) -> None:
+        if not self._is_bound and all(member.health == "frozen" for member in self._view.members.values()):
+            await self._view.living()
+
+    def _new_attempts(self, kept: dict[Key, _Attempt], copy: int) -> list[_Attempt]:
+        """For the missing outputs and all that they need, apart from what is kept."""
+        nodes, needed = self._graph.nodes, self._missing - kept.keys()
+        for key in reversed(nodes):
+            if key in needed:
+                needed.update(dependency for dependency in nodes[key].dependencies if dependency not in kept)
+        members = self._view.members.values()
+        healthy = [member.address for member in members if member.health == "ok"]
+        usable = healthy or [member.address for member in members if member.health == "silent"]
+        is_strict = self._is_bound or self._view.policy != Policy() or len(healthy) < len(members)
+        attempts, made = dict(kept), []
+        for key in (key for key in nodes if key in needed):
+            inputs = [attempts[dependency] for dependency in nodes[key].dependencies]
+            workers = self._choose(nodes[key].workers, copy, usable, is_strict)
+            attempts[key] = _Attempt(key, (*key, next(self._serials)), inputs, workers, is_strict)
+            made.append(attempts[key])
+        return made
+
+    def _choose(self, wanted: Sequence[str], copy: int, usable: list[str], is_strict: bool) -> Sequence[str]:
+        if self._is_bound:
+            return wanted
+        if not wanted or (is_strict and self._graph.is_long and self._copies == 1):
+            # Dask shares these out, and steals among the workers that they are restricted to.
+            return ([a for a in usable if not self._view.members[a].is_standby] or usable) if is_strict else ()
+        chosen = [address for address in wanted[copy:] if address in usable][:1]
+        if not chosen:
+            members = self._view.members
+            substitutes = [address for address in usable if address in self._spares] or usable
+            chosen = [min(substitutes, key=lambda a: (self._loads[a] + 1) / (members[a].threads * members[a].speed))]
+        self._loads[chosen[0]] += 1
+        return chosen
+
+    def _submit(self, attempts: list[_Attempt]) -> None:
+        if not attempts:
+            return
+        tasks = {a.key: Task(a.key, self._calls[a.node], *(TaskRef(each.key) for each in a.inputs)) for a in attempts}
+        annotations = {
+            "workers": {attempt.key: list(attempt.workers) for attempt in attempts}.get,
+            "allow_other_workers": not attempts[0].is_strict,
+            "span": self._span,
+        }
+        self._view.require_running()
+        graph = HighLevelGraph({"geodist": MaterializedLayer(tasks, annotations)}, {"geodist": set()})
+        futures = self._view.client.get(graph, list(tasks), sync=False)
+        dask_internals.send_now(self._view.client)
+        for attempt, future in zip(attempts, futures, strict=True):
+            attempt.future, attempt.watcher = future, self._view.in_background(self._watch(attempt))
+            self._attempts[attempt.node].append(attempt)
+
+    # Collecting.
+
+    async def _watch(self, attempt: _Attempt) -> None:
+        error = await attempt.future.exception(asynchronous=True)
+        if isinstance(error, KilledWorker):
+            self._fail(self._loss(error.allowed_failures + 1, error.last_worker.address))
+        elif error is not None:
+            self._fail(error)
+        elif attempt.future.status != "finished":
+            attempt.is_gone = True
+        else:
+            attempt.is_finished = True
+            self._on_done(attempt.node)
+            if attempt.node in self._missing:
+                self._unfetched.append(attempt)
+                if self._copies > 1 or len(self._unfetched) + self._fetching >= len(self._missing):
+                    self._changed.set()
+
+    def _fetch_finished(self, is_joint: bool) -> None:
+        """A short graph asks for all its results at once. Otherwise each worker's come apart from the others'."""
+        batches = defaultdict(list)
+        for attempt in self._unfetched:
+            batches[() if is_joint else tuple(attempt.workers)].append(attempt)
+        self._unfetched = []
+        for batch in batches.values():
+            self._fetching += len(batch)
+            self._view.in_background(self._fetch(batch))
+
+    async def _fetch(self, batch: list[_Attempt]) -> None:
+        try:
+            self._view.require_running()
+            values, lost = await dask_internals.fetch(self._view.client, [attempt.key for attempt in batch])
+        except Exception as error:
+            self._fail(error)
+            return
+        self._fetching -= len(batch)
+        for attempt in batch:
+            if attempt.node in self._missing and attempt.key in values:
+                self._missing.remove(attempt.node)
+                self._results[attempt.node] = values[attempt.key]
+                self._cancel_rivals(attempt)
+            elif attempt.key in lost:
+                attempt.is_gone = True
+            elif attempt.node in self._missing:
+                self._unfetched.append(attempt)
+        self._changed.set()
+
+    def _cancel_rivals(self, winner: _Attempt) -> None:
+        for rival in [attempt for attempt in self._attempts[winner.node] if attempt is not winner]:
+            self._drop(rival)
+
+    def _fail(self, error: BaseException) -> None:
+        self._error = self._error or error
+        self._changed.set()
+
+    # Going on without a worker.
+
+    async def _rescue(self) -> None:
+        await self._view.refresh()
+        own = await self._own_health(self._all_attempts())
+        if all(health == "ok" for health in own.values()):
+            return
+        health: dict[_Attempt, Health] = {}
+        for attempt in self._all_attempts():  # One that still waits is as badly off as what it waits for.
+            inputs = [] if attempt.is_finished else [health.get(each, "frozen") for each in attempt.inputs]
+            health[attempt] = max([own.get(attempt, "ok"), *inputs], key=_BEST_FIRST.index)
+        for attempt in [attempt for attempt in health if health[attempt] == "frozen"]:
+            self._drop(attempt)
+            if own.get(attempt) == "frozen" and not self._attempts[attempt.node]:
+                self._count_loss(attempt)
+        await self._require_workers()
+        has_healthy = any(member.health == "ok" for member in self._view.members.values()) and not self._is_bound
+        kept = {}
+        for attempt in self._all_attempts():
+            # A silent worker may only be busy, so its attempt goes on beside the new one.
+            if health[attempt] == "ok" or not (has_healthy and self._graph.nodes[attempt.node].is_repeatable):
+                kept[attempt.node] = attempt
+                if attempt.is_finished and attempt.node in self._missing and not attempt.is_fetched_alone:
+                    attempt.is_fetched_alone = True  # Its batch may wait for a result on the worker in trouble.
+                    self._fetching += 1
+                    self._view.in_background(self._fetch([attempt]))
+        self._submit(self._new_attempts(kept, 0))
+
+    async def _own_health(self, attempts: list[_Attempt]) -> dict[_Attempt, Health]:
+        """That of the workers which have each attempt or its result, or else of those that it is restricted to."""
+        view, places = self._view, [()] * len(attempts)
+        if any(member.health != "ok" for member in view.members.values()):
+            places = await view.ask("geodist_locate", keys=[attempt.key for attempt in attempts])
+        found: dict[_Attempt, Health] = {}
+        for attempt, addresses in zip(attempts, places, strict=True):
+            if attempt.is_gone:
+                found[attempt] = "frozen"
+            elif addresses:
+                found[attempt] = max(map(view.health, addresses), key=_BEST_FIRST.index)
+            elif attempt.is_strict and attempt.future.status != "finished":
+                found[attempt] = min(map(view.health, attempt.workers), key=_BEST_FIRST.index)
+        return found
+
+    def _count_loss(self, attempt: _Attempt) -> None:
+        self._losses[attempt.node] += 1
+        if self._is_bound or self._losses[attempt.node] == MOST_LOSSES:
+            raise self._loss(MOST_LOSSES, " or ".join(attempt.workers) or "unknown")
+
+    def _loss(self, workers: int, last: str) -> GeodistError:
+        if self._is_bound:
+            return WorkerLost(f"The worker {last} was lost.")
+        return GeodistError(
+            f"{workers} workers were lost in turn while they had the same task, the last {last}. "
+            "It may need more memory than they have."
+        )
 
     def _all_attempts(self) -> list[_Attempt]:
         return [attempt for attempts in self._attempts.values() for attempt in attempts]
 
-    async def _assign(self) -> None:
-        """Queue each call that no healthy worker has."""
-        health = self._watch.health
-        if self._is_bound:
-            if not self._is_late:
-                for number, choice in enumerate(self._choices):
-                    self._queues[choice[0]].append(number)
-            return
-        if all(health(address) == "frozen" for address in self._watch.members):
-            await self._watch.living()
-        healthy = [address for address in self._watch.members if health(address) == "ok"]
-        usable = healthy or [address for address in self._watch.members if health(address) == "silent"]
-        for address in self._queues.keys() - usable:
-            del self._queues[address]
-        queued = {number for queue in self._queues.values() for number in queue}
-        loads = Counter(attempt.address for attempt in self._all_attempts() if not attempt.has_ended)
-        loads.update({address: len(queue) for address, queue in self._queues.items()})
-        for number, attempts in self._attempts.items():
-            is_stuck = self._is_repeatable and healthy and all(health(a.address) != "ok" for a in attempts)
-            if number not in queued and (not attempts or is_stuck):
-                chosen = [address for address in self._choices[number] if address in usable][: self._copies]
-                for address in chosen or [self._substitute(usable, loads, bool(self._choices[number]))]:
-                    self._queues[address].append(number)
-                    loads[address] += 1
-
-    def _substitute(self, usable: list[str], loads: Counter[str], takes_over: bool) -> str:
-        members = self._watch.members
-        preferred = [address for address in usable if (address in self._spares) == takes_over]
-        return min(preferred or usable, key=lambda a: (loads[a] + 1) / (members[a].threads * members[a].speed))
-
-    def _send(self) -> None:
-        """Half of a worker's queue at a time, so that there are few messages and yet something is left to steal."""
-        running = Counter(attempt.address for attempt in self._all_attempts() if not attempt.has_ended)
-        if self._is_late and self._copies == 1 and not self._is_bound:
-            self._steal(running)
-        sent: dict[tuple[str, int], tuple[int, str]] = {}
-        for address, queue in self._queues.items():
-            threads = self._watch.members[address].threads if address in self._watch.members else 1
-            if running[address] <= threads:
-                for _ in range(min(len(queue), max(2 * threads - running[address], len(queue) // 2))):
-                    if (number := queue.popleft()) in self._attempts:
-                        sent[self._group, next(self._serials)] = number, address
-        if not sent:
-            return
-        annotations: dict[str, Any] = {"workers": {key: [address] for key, (_, address) in sent.items()}.get}
-        annotations["span"] = get_annotations().get("span") or lasting_span("geodist")
-        if self._copies > 1:
-            annotations["priority"] = {key: -number for key, (number, _) in sent.items()}.get
-        layer = MaterializedLayer({key: Task(key, self._calls[n]) for key, (n, _) in sent.items()}, annotations)
-        self._watch.require_running()
-        graph = HighLevelGraph({self._group: layer}, {self._group: set()})
-        futures = self._watch.client.get(graph, list(sent), sync=False)
-        self._watch.client.scheduler_comm.next_deadline = None  # Dask would wait until 10 ms after its last message.
-        for (number, address), future in zip(sent.values(), futures, strict=True):
-            attempt = _Attempt(number, address, future)
-            attempt.waiter = self._watch.in_background(self._wait_for(attempt))
-            self._attempts[number].append(attempt)
-
-    def _steal(self, running: Counter[str]) -> None:
-        """A worker with a free thread takes from the end of the longest queue."""
-        for thief in self._watch.members.values():
-            if thief.health == "ok" and not thief.is_standby and not self._queues[thief.address]:
-                for _ in range(thief.threads - running[thief.address]):
-                    if not (longest := max(self._queues.values(), key=len)):
-                        return
-                    self._queues[thief.address].append(longest.pop())
-
-    async def _wait_for(self, attempt: _Attempt) -> None:
-        try:
-            if await attempt.future.exception(asynchronous=True) is None:
-                self._on_done(attempt.number)
-        finally:
-            attempt.has_ended = True
-            self._changed.set()
-
-    def _fetch(self) -> None:
-        """A short stage asks for all its results at once. Otherwise each worker's come apart from the others'."""
-        attempts = self._all_attempts()
-        ended = [a for a in attempts if a.has_ended and a.fetch is None and a.future.status == "finished"]
-        is_joint = not self._is_late and self._copies == 1
-        is_awaited = any(self._queues.values()) or not all(attempt.has_ended for attempt in attempts)
-        if is_joint and is_awaited and not any(attempt.future.type is Failure for attempt in ended):
-            return
-        batches = defaultdict(list)
-        for attempt in ended:
-            batches["" if is_joint else attempt.address].append(attempt)
-        for batch in batches.values():
-            # Not through Client.gather: that merges all callers' requests, and one frozen worker would hold up all.
-            self._watch.require_running()
-            fetch = self._watch.in_background(self._watch.client.scheduler.gather(keys=[a.future.key for a in batch]))
-            fetch.add_done_callback(lambda _: self._changed.set())
-            for attempt in batch:
-                attempt.fetch = fetch
-
-    def _collect(self) -> None:
-        for attempt in self._all_attempts():
-            future, fetch = attempt.future, attempt.fetch
-            if attempt.number not in self._attempts or not attempt.has_ended:
-                continue
-            if future.status in ("error", "cancelled"):
-                self._watch.require_running()
-                if not isinstance(error := future._state.exception, KilledWorker):
-                    raise error.with_traceback(future._state.traceback)
-                self._lose(attempt)
-            elif fetch is None:
-                if future.status != "finished":
-                    self._lose(attempt)
-            elif fetch.done():
-                answer = fetch.result()
-                if answer["status"] == "OK":
-                    self._results[attempt.number] = opened(answer["data"][future.key])
-                    for rival in list(self._attempts[attempt.number]):
-                        self._drop(rival)
-                    del self._attempts[attempt.number]
-                elif future.key in answer["keys"]:
-                    self._lose(attempt)
-                else:
-                    attempt.fetch = None
-
-    def _drop_lost(self) -> None:
-        attempts = self._all_attempts()
-        held_up = {a.fetch: a.address for a in attempts if a.fetch and self._watch.health(a.address) != "ok"}
-        for attempt in attempts:
-            if attempt.fetch and held_up.get(attempt.fetch, attempt.address) != attempt.address:
-                attempt.fetch = None
-            if self._watch.health(attempt.address) == "frozen":
-                self._lose(attempt)
-
-    def _lose(self, attempt: _Attempt) -> None:
-        self._drop(attempt)
-        if self._is_bound:
-            raise WorkerLost(f"The worker {attempt.address} was lost.")
-        self._losses[attempt.number] += not self._attempts[attempt.number]
-        if self._losses[attempt.number] == MOST_LOSSES:
-            raise GeodistError(
-                f"{MOST_LOSSES} workers were lost in turn while they had the same task, the last {attempt.address}. "
-                "It may need more memory than they have."
-            )
-
-    def _drop(self, attempt: _Attempt) -> None:
-        self._attempts[attempt.number].remove(attempt)
-        if attempt.waiter is not None:
-            attempt.waiter.cancel()
-        if attempt.fetch is not None and attempt.fetch.done():
-            asyncio.get_running_loop().call_later(_LINGER, attempt.future.release)
-        else:
-            attempt.future.release()
+    def _drop(self, attempt: _Attempt, delay: float = 0) -> None:
+        self._attempts[attempt.node].remove(attempt)
+        if attempt.watcher is not None:
+            attempt.watcher.cancel()
+        asyncio.get_running_loop().call_later(delay, attempt.future.release)

@@ -3,22 +3,21 @@
 import asyncio
 from typing import Any, Literal
 
-from distributed.core import Status, rpc
+from distributed.core import Status
 from distributed.metrics import time
-from distributed.protocol.pickle import dumps
-from distributed.scheduler import heartbeat_interval
+
+from geodist.cluster.dask_internals import heartbeat_interval, run_on
+from geodist.settings import settings
 
 Health = Literal["ok", "silent", "frozen"]
 
 TICK = 0.25  # seconds
-PAUSE_PATIENCE = 30  # seconds
 
-_MISSED_HEARTBEATS = 5
 _NANNY_PATIENCE = 10  # seconds
 
 
 def silence_limit(workers: int) -> float:
-    return _MISSED_HEARTBEATS * heartbeat_interval(workers)
+    return settings.missed_heartbeats * heartbeat_interval(workers)
 
 
 async def ends_within(task: asyncio.Future[Any], seconds: float) -> bool:
@@ -29,7 +28,7 @@ async def ends_within(task: asyncio.Future[Any], seconds: float) -> bool:
     return False
 
 
-class Pulse:
+class HealthCheck:
     """A task that holds the interpreter's lock stops its worker's heartbeat too, so silence alone proves nothing.
 
     The worker's nanny is another process on the same host. The worker is frozen if the nanny finds it stopped, or does
@@ -45,7 +44,7 @@ class Pulse:
     def health(self, worker: Any) -> Health:
         if worker.status != Status.paused or worker.executing:
             self._paused_since.pop(worker.address, None)
-        elif time() - self._paused_since.setdefault(worker.address, time()) > PAUSE_PATIENCE:
+        elif time() - self._paused_since.setdefault(worker.address, time()) > settings.pause_seconds:
             return "frozen"  # No task will end and give back the memory that keeps it paused.
         if time() - worker.last_seen < silence_limit(len(self._scheduler.workers)):
             return "ok" if worker.status == Status.running else "silent"  # Paused or retiring, it starts no task.
@@ -77,5 +76,4 @@ class Pulse:
 
             return psutil.Process(dask_worker.pid).status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
 
-        async with rpc(nanny, connection_args=self._scheduler.connection_args, timeout=2 * _NANNY_PATIENCE) as remote:
-            return (await remote.run(function=dumps(is_stopped))).get("result") is True
+        return await run_on(self._scheduler, nanny, is_stopped, 2 * _NANNY_PATIENCE) is True

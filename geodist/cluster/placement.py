@@ -9,7 +9,7 @@ from geodist.partitioning.placement import place_slots, redundant_groups, with_r
 _REMEMBERED_PLACEMENTS = 1024
 
 
-class Lineup:
+class Placement:
     def __init__(self, policy: Policy) -> None:
         self.active: list[str] = []
         self.spares: list[str] = []

@@ -8,23 +8,23 @@ from typing import Any
 from distributed import SchedulerPlugin, WorkerPlugin
 
 from geodist.errors import GeodistError
-from geodist.execution.workers.state import Scope, Scoped, Site
+from geodist.execution.workers.state import InSession, SessionConfig, TaskContext
 
 
 class LoadLookups(WorkerPlugin):
     """It reaches late workers as it was first pickled, so it names only the database."""
 
-    def __init__(self, site: Site) -> None:
-        self.name = f"geodist-{site.session}"
-        self._site = site
+    def __init__(self, config: SessionConfig) -> None:
+        self.name = f"geodist-{config.session}"
+        self._config = config
 
     async def setup(self, worker: Any) -> None:
         # An error would stop the worker from starting. A query or db.status() meets it again, and tells the user.
         with suppress(GeodistError):
-            await asyncio.to_thread(Scoped(self._site, None, _pin_and_load), worker)
+            await asyncio.to_thread(InSession(self._config, None, _pin_and_load), worker=worker)
 
     def teardown(self, worker: Any) -> None:
-        self._site.host(worker).leave(self._site.session)
+        self._config.worker_state(worker).leave(self._config.session)
 
 
 class EndWithClient(SchedulerPlugin):
@@ -44,10 +44,10 @@ class EndWithClient(SchedulerPlugin):
             scheduler.loop.add_callback(unregister)
 
 
-def _pin_and_load(scope: Scope) -> None:
+def _pin_and_load(scope: TaskContext) -> None:
     def load() -> None:
         with suppress(GeodistError):
-            scope.host.residency.load()
+            scope.worker.residency.load()
 
-    scope.host.residency.follow(scope.site.session, scope.host.folder.newest(), None, scope.host.cache_bytes)
+    scope.worker.residency.follow(scope.config.session, scope.worker.folder.newest(), None, scope.worker.cache_bytes)
     threading.Thread(target=load, name="geodist-lookups", daemon=True).start()

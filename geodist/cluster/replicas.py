@@ -7,9 +7,9 @@ from contextlib import suppress
 from functools import partial
 
 from geodist.errors import GeodistError
-from geodist.execution.executor import Runner
+from geodist.execution.executor import Executor
 from geodist.execution.workers.residency import Form, load_forms
-from geodist.execution.workers.state import Scope
+from geodist.execution.workers.state import TaskContext
 from geodist.storage.cache import resident
 
 _INTERVAL = 1.0  # seconds
@@ -20,9 +20,9 @@ _Warm = dict[str, set[Form]]  # By file.
 class Replicator:
     """Works in the background, after queries and after a change of workers."""
 
-    def __init__(self, runner: Runner) -> None:
+    def __init__(self, executor: Executor) -> None:
         self.is_due = True
-        self._runner = runner
+        self._executor = executor
         self._stopped = threading.Event()
         threading.Thread(target=self._run, name="geodist-replicas", daemon=True).start()
 
@@ -33,37 +33,37 @@ class Replicator:
         seen = None
         while not self._stopped.wait(_INTERVAL):
             with suppress(GeodistError):  # The next query meets the problem, and reports it.
-                if (workers := self._runner.workers()) != seen or self.is_due:
+                if (workers := self._executor.workers()) != seen or self.is_due:
                     self.is_due, seen = False, None
                     self._replicate()
                     seen = workers
 
     def _replicate(self) -> None:
-        reports = self._runner.on_each(_report, is_patient=False)
+        reports = self._executor.on_each(_report, is_patient=False)
         missing: dict[str, _Warm] = defaultdict(lambda: defaultdict(set))
         for report in reports.values():
             for path, (slot, slots, forms) in report.items():
-                for address in reports.keys() & self._runner.holders(slots)[slot]:
+                for address in reports.keys() & self._executor.holders(slots)[slot]:
                     if lacking := forms - reports[address].get(path, (0, 0, set()))[2]:
                         missing[address][path] |= lacking
         if missing and not self._stopped.is_set():
-            self._runner.on_each(partial(_load, {a: dict(warm) for a, warm in missing.items()}), is_patient=False)
+            self._executor.on_each(partial(_load, {a: dict(warm) for a, warm in missing.items()}), is_patient=False)
 
 
-def _report(scope: Scope) -> dict[str, tuple[int, int, set[Form]]]:
+def _report(scope: TaskContext) -> dict[str, tuple[int, int, set[Form]]]:
     report = {}
-    for table in scope.host.folder.newest().tables.values():
+    for table in scope.worker.folder.newest().tables.values():
         possible = [(kind, name) for kind in ("arrow", "index") for name in table.schema.names]
         for file in table.files:
-            paths = (f"{scope.site.database}/{file.path}",)
+            paths = (f"{scope.config.database}/{file.path}",)
             if forms := {form for form in possible if resident.peek((paths, form)) is not None}:
                 report[file.path] = file.slot, table.partitioning.slot_count, forms
     return report
 
 
-def _load(missing: Mapping[str, _Warm], scope: Scope) -> None:
-    wanted = missing.get(scope.host.address, {})
-    for table in scope.host.folder.newest().tables.values():
+def _load(missing: Mapping[str, _Warm], scope: TaskContext) -> None:
+    wanted = missing.get(scope.worker.address, {})
+    for table in scope.worker.folder.newest().tables.values():
         for file in table.files:
             if file.path in wanted:
-                load_forms(scope.site.database, table, file, wanted[file.path])
+                load_forms(scope.config.database, table, file, wanted[file.path])

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 
 from distributed import Client
 
+from geodist.cluster.dask_internals import call_scheduler
 from geodist.cluster.health import TICK, Health, ends_within
 from geodist.errors import GeodistError
 from geodist.execution.executor import Policy, T
-
-WAIT_FOR_SCHEDULER = 30  # seconds
-WAIT_FOR_WORKERS = 60  # seconds
+from geodist.settings import settings
 
 
 class Member(NamedTuple):
@@ -25,7 +24,7 @@ class Member(NamedTuple):
     is_standby: bool
 
 
-class Watch:
+class ClusterView:
     """Its coroutines run on the Dask client's event loop."""
 
     def __init__(self, client: Client, policy: Policy) -> None:
@@ -70,18 +69,18 @@ class Watch:
 
     async def ask(self, question: str, **arguments: Any) -> Any:
         self.require_running()
-        return await self.from_scheduler(getattr(self.client.scheduler, question)(**arguments))
+        return await self.from_scheduler(call_scheduler(self.client, question, **arguments))
 
     async def from_scheduler(self, answer: Awaitable[T]) -> T:
         task = self.in_background(answer)
         try:
-            for _ in range(round(WAIT_FOR_SCHEDULER / TICK)):
+            for _ in range(round(settings.wait_for_scheduler_seconds / TICK)):
                 if await ends_within(task, TICK):
                     return task.result()
                 self.require_running()
         finally:
             task.cancel()
-        raise GeodistError(f"The Dask scheduler has not answered for {WAIT_FOR_SCHEDULER} s.")
+        raise GeodistError(f"The Dask scheduler has not answered for {settings.wait_for_scheduler_seconds} s.")
 
     async def refresh(self) -> None:
         """All who wait share one question in each tick."""
@@ -91,13 +90,15 @@ class Watch:
 
     async def living(self) -> list[Member]:
         """The workers as of now. If there are none, it waits for one."""
-        for _ in range(round(WAIT_FOR_WORKERS / TICK)):
+        for _ in range(round(settings.wait_for_workers_seconds / TICK)):
             await self._read_roster()
             if members := [member for member in self.members.values() if member.health != "frozen"]:
                 return members
             await asyncio.sleep(TICK)
-        hint = " Its workers are frozen, or paused for lack of memory." * bool(self.members)
-        raise GeodistError(f"The Dask cluster has had no worker that answers for {WAIT_FOR_WORKERS} s.{hint}")
+        hint = " Its workers are frozen, or paused for lack of memory." if self.members else ""
+        raise GeodistError(
+            f"The Dask cluster has had no worker that answers for {settings.wait_for_workers_seconds} s.{hint}"
+        )
 
     async def on_each(self, function: Callable[..., Any], *arguments: Any, is_patient: bool) -> dict[str, Any]:
         """The answer or error of each worker, except those that are lost, and silent ones unless `is_patient`."""

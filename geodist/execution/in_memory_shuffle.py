@@ -11,22 +11,22 @@ from geodist.storage.spill import Segment, spill_parts
 from geodist.storage.store import Scratch
 
 _lock = threading.Lock()
-_shelves: WeakSet["Shelf"] = WeakSet()  # Those of all running jobs share the room.
+_shuffles: WeakSet["InMemoryShuffle"] = WeakSet()  # Those of all running jobs share the room.
 
 
-class Shelf:
+class InMemoryShuffle:
     def __init__(self, room: int, scratch: Callable[[], Scratch]) -> None:
         self._room = room
         self._scratch = scratch
         self._bytes = 0
         with _lock:
-            _shelves.add(self)
+            _shuffles.add(self)
 
     def __call__(self, table: pa.Table, ends: Sequence[int]) -> list[Segment]:
         """A segment for the rows up to each end."""
         size = table.get_total_buffer_size()
         with _lock:
-            if sum(shelf._bytes for shelf in _shelves) + size <= self._room:
+            if sum(shuffle._bytes for shuffle in _shuffles) + size <= self._room:
                 self._bytes += size
                 return [Segment(table[first:last], 0, last - first) for first, last in pairwise([0, *ends])]
             scratch = self._scratch()

@@ -1,124 +1,77 @@
-"""One query or load: its stages, its scratch folder and its counts."""
+"""One query or load: plans it, runs its graphs, and owns its scratch folder and its metrics."""
 
-import contextvars
-import heapq
-import re
-import threading
 import time
+import uuid
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Generic, NamedTuple, Self
+from typing import Any, Self, TypeVar
 
-from geodist.cancelling import cancelled_by_ctrl_c, until_cancelled
 from geodist.errors import notice
-from geodist.execution.executor import Holders, Runner, T, Worker
-from geodist.execution.in_memory_shuffle import Shelf
-from geodist.execution.memory import gate
+from geodist.execution.executor import Executor, Graph, GraphNode, Key, Worker
+from geodist.execution.graph import GraphBuilder, Stage
+from geodist.execution.in_memory_shuffle import InMemoryShuffle
 from geodist.execution.progress import Progress
+from geodist.execution.task import Metrics, Outcome, Task, index_exchanges
 from geodist.execution.timing import Timing
-from geodist.execution.workers.state import Scope, Scoped
-from geodist.operators.base import Context, Operator
+from geodist.execution.workers.state import InSession, TaskContext
+from geodist.geometry.schema import Schema
 from geodist.operators.sinks import Sink
-from geodist.partitioning.placement import SLOT_OVERHEAD, place_slots
-from geodist.physical.plan import Layout, Piece, weight
+from geodist.partitioning.base import Partitioning
+from geodist.physical.exchanges import repartition
+from geodist.physical.plan import Exchange, PhysicalPlan
+from geodist.physical.planner import plan_node, plan_profiled
+from geodist.physical.planning import Answer, Planner, Probe, Request, finish
+from geodist.plan.nodes import Node
+from geodist.plan.rules import optimize
+from geodist.plan.snapshots import read_current
+from geodist.settings import settings
+from geodist.storage.folder import Folder
 from geodist.storage.local_store import LocalStore
 from geodist.storage.spill import Spiller, spill_parts
 from geodist.storage.store import Scratch
 
-Tallies = Counter[tuple[str, str]]
-
-_LIGHT_BYTES = 1 << 20
-_HEAVY_BYTES = 256 << 20  # A thread's share is cut into tasks of at least this, so that idle workers can steal from it.
-_MOST_TASKS = 8  # For a thread.
-_SCANNED = re.compile(r"^ *Scan (.+?): ", re.MULTILINE)
-_OPERATOR = re.compile(r"^\w+(?: join)?")
-_LONGEST_LABEL = 80
-
-
-class Work(NamedTuple, Generic[T]):
-    """A call that should run where a slot is resident."""
-
-    call: Callable[[Context], T]
-    slot: int
-    slots: int
-    bytes: int
-    is_idempotent: bool = False  # The caller's word for it, where the call runs a user's function.
-
-
-@dataclass
-class Drain(Generic[T]):
-    operator: Operator
-    sink: Sink[T]
-    weight: int
-
-    def __call__(self, context: Context) -> T:
-        return self.sink(until_cancelled(self.operator.batches(context)))
-
-
-def draining(piece: Piece, layout: Layout, sink: Sink[T]) -> Work[T]:
-    return Work(Drain(piece.operator, sink, weight(piece.rows, piece.bytes)), piece.slot, layout.slots, piece.bytes)
-
-
-@dataclass
-class Share(Generic[T]):
-    """One task: some calls, each under its number in the stage."""
-
-    calls: dict[int, Callable[[Context], T]]
-    batch_bytes: int
-    is_tight: bool
-    contexts: dict[int, Context]  # By thread. Where tasks are not pickled, those of a stage share them.
-
-    def __call__(self, scope: Scope) -> tuple[dict[int, T], Tallies, str, float]:
-        if (thread := threading.get_ident()) not in self.contexts:
-            self.contexts[thread] = Context(self.batch_bytes)
-        context, started, results = self.contexts[thread], time.perf_counter(), {}
-        context.tallies = Counter()
-        for number, call in until_cancelled(self.calls.items()):
-            # A user's function is not held up, since it may wait for another.
-            if self.is_tight and isinstance(call, Drain):
-                with gate.admitting(call.weight, scope.budget):
-                    results[number] = call(context)
-                    if context.reused.bytes == context.reused.limit:
-                        context.reused.make_room(1)  # It holds an input that is larger than it should be.
-            else:
-                results[number] = call(context)
-        return results, context.tallies, scope.host.address, time.perf_counter() - started
+T = TypeVar("T")
 
 
 class Job:
     def __init__(
         self,
-        runner: Runner,
+        executor: Executor,
         workers: tuple[Worker, ...],
-        version: int,
+        folder: Folder,
         writes: bool = False,
+        version: int | None = None,
     ) -> None:
-        """A job that writes has a task for each piece, so that it balances itself and stops soon when interrupted."""
-        self.runner = runner
+        """It holds the version that the caller sees, or the given one, which the caller must hold already."""
+        self.executor = executor
         self.workers = workers
-        self.version = version
-        self.tallies: Tallies = Counter()
+        self.tallies: Metrics = Counter()
         self.timing = Timing()
         self.cleanup = ExitStack()
         self.holds = self.cleanup.enter_context(ExitStack())  # What results that outlive the job do not need.
+        if version is None:
+            manifest, self.version, release = folder.hold_newest()
+            self.manifests = {folder.view: manifest}
+        else:
+            self.manifests, (self.version, release) = {}, folder.hold(version)
+        self.holds.callback(release)
+        self._folder = folder
         self._writes = writes
         self._started = time.perf_counter()
         self._stages: list[str] = []
-        self._span: contextvars.Context | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
         self.cleanup.close()
-        if self._span is not None:
-            self.runner.log_query(self._stages, time.perf_counter() - self._started, failure is not None)
+        if self._stages:
+            self.executor.log_query(self._stages, time.perf_counter() - self._started, failure is not None)
         if failure is None:
             self.give_notices()
 
@@ -140,18 +93,23 @@ class Job:
         return min(worker.budget.batch_bytes(worker.threads) for worker in self.workers)
 
     def find_workers(self) -> None:
-        self.workers = self.runner.workers()
+        self.workers = self.executor.workers()
 
     def sibling(self) -> "Job":
         """Another job on the same version, which may outlive this one."""
-        return Job(self.runner, self.workers, self.version)
+        return Job(self.executor, self.workers, self._folder, version=self.version)
 
-    def start(self, name: str, call: Callable[[Scope], T], address: str) -> Future[T]:
-        return self.runner.start(name, Scoped(self.runner.site, self.version, call), address)
+    def held(self, plan: Node) -> Node:
+        """The plan on a version that is held, since a vacuum may have taken the one on which it was built."""
+        [current] = read_current([plan], self.holds, self.manifests)
+        # The caller relies on the columns, which differ if a table has just been replaced.
+        return current if current is plan or current.schema == plan.schema else plan
+
+    # Scratch space.
 
     @cached_property
     def scratch(self) -> Scratch:
-        store = self.runner.site.database
+        store = self.executor.config.database
         if self._writes or store.may_write():
             return self.cleanup.enter_context(store.scratch())
         # A database that we may only read can still be queried.
@@ -159,118 +117,135 @@ class Job:
 
     @cached_property
     def spiller(self) -> Spiller:
-        if not self.runner.shares_memory:
+        if not self.executor.shares_memory:
             return partial(spill_parts, scratch=self.scratch)
-        room = self.workers[0].budget.shelf_bytes(self.threads)
-        return self.holds.enter_context(closing(Shelf(room, lambda: self.scratch)))
+        room = self.workers[0].budget.in_memory_shuffle_bytes(self.threads)
+        return self.holds.enter_context(closing(InMemoryShuffle(room, lambda: self.scratch)))
 
     @cached_property
     def disk(self) -> Path:
         """A folder for libraries that need real files. The workers see it only if the job `shares_disk` with them."""
-        return Path(self.scratch.path if self.runner.site.database.is_mounted else self._temporary_folder())
+        return Path(self.scratch.path if self.executor.config.database.is_mounted else self._temporary_folder())
 
     @property
     def shares_disk(self) -> bool:
-        return self.runner.site.is_embedded or self.runner.site.database.is_mounted
+        return self.executor.config.is_embedded or self.executor.config.database.is_mounted
 
     def _temporary_folder(self) -> str:
         return self.cleanup.enter_context(TemporaryDirectory(prefix="geodist-"))
 
+    # Planning.
+
+    def plan(
+        self, node: Node, *, ordered: bool, columns: Iterable[str] | None = None, profiles: bool = False
+    ) -> PhysicalPlan:
+        """With all columns, unless some are named. It runs only what the planner needs to measure."""
+        planning = self._planner(profiles).plan(
+            optimize(node, ordered), node.schema.names if columns is None else columns
+        )
+        return finish(planning, self._measure)
+
+    def estimated_plan(self, node: Node) -> PhysicalPlan:
+        """It runs nothing, and takes estimates for measurements."""
+        return finish(self._planner().plan(optimize(node, True), node.schema.names), lambda asked: [None] * len(asked))
+
+    def repartition(self, inputs: Sequence[tuple[PhysicalPlan, Schema]], target: Partitioning) -> list[PhysicalPlan]:
+        """Moves the rows now, so that each partition of the result is one batch of known size."""
+        return finish(repartition(inputs, target, self._planner().sizing()), self._measure)
+
+    def _planner(self, profiles: bool = False) -> Planner:
+        limit = min(worker.memory_limit for worker in self.workers)
+        return Planner(
+            len(self.workers), self.threads, limit, self.batch_bytes, plan_profiled if profiles else plan_node
+        )
+
+    # Running.
+
+    def drain(self, name: str, plan: PhysicalPlan, sink: Sink[T]) -> list[T]:
+        """The sink's result for each home partition, from one graph that includes the exchanges that they read."""
+        return self._run([Probe(name, plan, sink)], keeps_exchanges=False)[0] or []
+
+    def run_exchanges(self, plan: PhysicalPlan) -> PhysicalPlan:
+        """Afterwards, its partitions can be read outside a graph."""
+        if pending := plan.pending_exchanges():
+            self._measure(pending)
+        return plan
+
+    def run(self, name: str, tasks: Sequence[Task[T]], is_long: bool = False) -> list[T]:
+        """The results in order, of tasks that read no pending exchange."""
+        builder = self._builder(is_long)
+        stage = builder.add_tasks(name, tasks)
+        return _results(stage, self._run_graph(builder, False))
+
     def run_all(self, calls: Sequence[Callable[[], T]], name: str = "open") -> list[T]:
-        return self._run_stage(name, calls)
+        """Plain calls, each on any worker."""
+        prefix = f"{name}-{uuid.uuid4().hex}"
+        nodes = {(prefix, f"{len(calls) - n:06}"): GraphNode(call, (), (), False) for n, call in enumerate(calls)}
+        results = self._submit(Graph(nodes, list(nodes), is_long=True))
+        return [results[key] for key in nodes]
 
-    def drain(self, name: str, layout: Layout, sink: Sink[T]) -> list[T]:
-        """The sink's result for each home piece."""
+    def start(self, name: str, call: Callable[[TaskContext], T], address: str) -> Future[T]:
+        return self.executor.start(name, InSession(self.executor.config, self.version, call), address)
+
+    def _measure(self, requests: Sequence[Request]) -> list[Answer]:
+        return self._run(requests, keeps_exchanges=True)
+
+    def _run(self, requests: Sequence[Request], keeps_exchanges: bool) -> list[Answer]:
+        builder = self._builder(False)
         # Threads that do little but run Python only get in each other's way.
-        is_light = layout.is_stored and layout.bytes < _LIGHT_BYTES
-        return self.run(self.label(name, layout), [draining(piece, layout, sink) for piece in layout.home], is_light)
+        builder.graph.is_light = not self._writes and all(
+            isinstance(request, Probe) and _is_light(request.plan) for request in requests
+        )
+        stages = [self._add(builder, request) for request in requests]
+        outcomes = self._run_graph(builder, keeps_exchanges)
+        return [stage and _results(stage, outcomes) for stage in stages]
 
-    def run(self, name: str, work: Sequence[Work[T]], is_light: bool = False, is_long: bool = False) -> list[T]:
-        """The results in order, from a few tasks for each thread, or from one for each call if they are long."""
-        is_long = is_long or self._writes
-        is_repeatable = all(each.is_idempotent or isinstance(each.call, Drain) for each in work)
-        holders = self._holders(work)
-        # Workers that share every task take turns at those that may run only once.
-        turns = 1 if is_repeatable else self.runner.policy.redundancy
-        by_worker: dict[str, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
-        choices = []
-        for number, each in enumerate(work):
-            choice = holders[each.slots][each.slot]
-            if first := each.slot % min(turns, len(choice)):
-                choice = (*choice[first:], *choice[:first])
-            choices.append(choice)
-            by_worker[choice[0]][number if is_long else each.slot].append(number)
-        threads = {worker.address: worker.threads for worker in self.workers}
-        total = sum(each.call.weight for each in work if isinstance(each.call, Drain))
-        is_tight = any(worker.budget.is_tight(worker.threads, total) for worker in self.workers)
-        tasks, addresses, sizes = [], [], []
-        contexts: dict[int, Context] = {}
-        for address, groups in by_worker.items():
-            units = [(sum(work[n].bytes for n in numbers), numbers) for numbers in groups.values()]
-            count = len(units) if is_long else 1 if is_light else self._task_count(units, threads.get(address, 1))
-            for numbers in _share_out(units, count):
-                share = Share({n: work[n].call for n in numbers}, self.batch_bytes, is_tight, contexts)
-                tasks.append(Scoped(self.runner.site, self.version, share))
-                addresses.append(choices[numbers[0]])
-                sizes.append(sum(work[n].bytes for n in numbers))
-        results: dict[int, T] = {}
-        spent = []
-        if is_light and self.runner.shares_memory:
-            self.runner.refuse_nested()
-            outcomes = [cancelled_by_ctrl_c(task) for task in tasks]  # Sooner done than another thread is awake.
-        else:
-            outcomes = self._run_stage(name, tasks, addresses, is_repeatable)
-        for numbered, tallies, address, seconds in outcomes:
-            results.update(numbered)
-            self.tallies.update(tallies)
-            spent.append((self.workers[0].address if self.runner.site.is_embedded else address, seconds))
-        self.timing.add(self.workers, [(c[0], size) for c, size in zip(addresses, sizes, strict=True)], spent)
-        return [results[number] for number in range(len(work))]
+    def _add(self, builder: GraphBuilder, request: Request) -> Stage | None:
+        if isinstance(request, Exchange):
+            builder.add_exchange(request)
+            return None
+        name, plan, sink = request
+        return builder.add_tasks(name, [Task.draining(partition, plan, sink) for partition in plan.home], plan)
 
-    def label(self, stage: str, *layouts: Layout) -> str:
-        """A name for the dashboard, with the last operator and the tables. Dask would cut it at a hyphen."""
-        if not self.runner.labels_tasks or not layouts:
-            return stage
-        tables = dict.fromkeys(name for layout in layouts for name in _SCANNED.findall(layout.explain()))
-        operator = _OPERATOR.findall(layouts[0].description)
-        return re.sub(r"\W+", "_", " ".join([stage, *operator, *tables]))[:_LONGEST_LABEL].strip("_")
+    def _builder(self, is_long: bool) -> GraphBuilder:
+        has_moved_rows = "scratch" in vars(self)
+        return GraphBuilder(
+            self.executor,
+            self.workers,
+            self.version,
+            self.batch_bytes,
+            lambda: self.spiller,
+            has_moved_rows,
+            is_long or self._writes,
+        )
 
-    def _run_stage(
-        self, name: str, calls: Sequence[Callable[[], T]], addresses: Holders | None = None, is_repeatable: bool = False
-    ) -> list[T]:
-        self._stages.append(name)
-        self._span = self._span or self.runner.new_span(name)
-        with closing(Progress(name, len(calls), self._started)) as progress:
-            run = partial(self.runner.run, name, calls, addresses, is_repeatable, progress.note)
-            return run() if self._span is None else self._span.copy().run(run)
+    def _run_graph(self, builder: GraphBuilder, keeps_exchanges: bool) -> dict[str, list[Outcome]]:
+        """Returns the outcomes of each stage."""
+        outcomes = defaultdict(list)
+        for result in self._submit(builder.finish(keeps_exchanges)).values():
+            for outcome in result if isinstance(result, list) else [result]:
+                outcomes[outcome[0]].append(outcome)
+                self.tallies.update(outcome[2])
+        for exchange, stage in builder.exchanges.items() if keeps_exchanges else ():
+            exchange.output.buckets = index_exchanges(*outcomes[stage.id]).get(stage.id, {})
+        if len(self.workers) > 1:
+            for stage in builder.stages:
+                self.timing.add(self.workers, stage.shares, [outcome[3:] for outcome in outcomes[stage.id]])
+        return outcomes
 
-    def _holders(self, work: Sequence[Work[T]]) -> dict[int, Holders]:
-        """For each number of slots. Rows in scratch files are resident nowhere, so their slots are free to move."""
-        holders = {slots: self.runner.holders(slots) for slots in {each.slots for each in work}}
-        if len(self.workers) > 1 and "scratch" in vars(self) and self.runner.policy.redundancy == 1:
-            weights = [(w.address, w.threads * w.speed) for w in self.workers if not w.is_standby]
-            costs = {slots: [SLOT_OVERHEAD] * slots for slots in holders}
-            for each in work:
-                costs[each.slots][each.slot] += each.bytes
-            for slots, usual in holders.items():
-                placed = place_slots(slots, weights, costs[slots], [choice[0] for choice in usual])
-                holders[slots] = [old if old[0] == new else (new,) for old, new in zip(usual, placed, strict=True)]
-        return holders
-
-    def _task_count(self, units: list[tuple[int, list[int]]], threads: int) -> int:
-        """On a cluster, a light share leaves no task in a queue, to be stolen by a worker that lacks its slots."""
-        if self.runner.shares_memory:
-            return len(units)
-        heavy = sum(size for size, _ in units) // (threads * _HEAVY_BYTES) if len(self.workers) > 1 else 0
-        return threads * max(min(heavy, _MOST_TASKS), 1)
+    def _submit(self, graph: Graph) -> dict[Key, Any]:
+        if not graph.nodes:
+            return {}
+        names = list(dict.fromkeys(prefix.rpartition("-")[0] for prefix, _ in graph.nodes))
+        self._stages += names
+        with closing(Progress(names[-1], len(graph.nodes), self._started)) as progress:
+            return self.executor.run(graph, self._stages[0], progress.note)
 
 
-def _share_out(units: list[tuple[int, list[int]]], tasks: int) -> list[list[int]]:
-    """Each unit, heaviest first, joins the lightest task."""
-    shares: list[list[int]] = [[] for _ in range(min(tasks, len(units)))]
-    loads = [(0, task) for task in range(len(shares))]
-    for size, numbers in sorted(units, reverse=True):
-        load, lightest = loads[0]
-        shares[lightest] += numbers
-        heapq.heapreplace(loads, (load + size + 1, lightest))
-    return [sorted(share) for share in shares]
+def _is_light(plan: PhysicalPlan) -> bool:
+    return plan.is_stored and plan.bytes < settings.caller_thread_bytes and not plan.pending_exchanges()
+
+
+def _results(stage: Stage, outcomes: dict[str, list[Outcome]]) -> list[Any]:
+    numbered = {number: result for outcome in outcomes[stage.id] for number, result in outcome[1].items()}
+    return [numbered[number] for number in range(len(numbered))]

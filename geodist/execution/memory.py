@@ -10,14 +10,13 @@ from typing import Any, NamedTuple
 import psutil
 from dask.system import CPU_COUNT
 
-from geodist.physical.plan import PIECE_BYTES
+from geodist.settings import settings
 from geodist.storage.allocators import give_back
 
-_BATCHES_FOR_A_THREAD = 16  # Half is the cache's. A piece is up to two batches, and a task has a few forms of it.
+_BATCHES_FOR_A_THREAD = 16  # Half is the cache's. A partition is up to two batches, and a task has a few forms of it.
 _EFFICIENT_BATCH = 8 << 20  # Below this a shuffle has too many segments, and it is better that threads take turns.
-_AMPLE_BATCH = PIECE_BYTES // 2  # From here on no step makes its batches smaller.
+_AMPLE_BATCH = 64 << 20  # From here on no step makes its batches smaller.
 _SMALLEST_BATCH = 256 << 10
-_LARGEST_WEIGHT = 2 * PIECE_BYTES  # A piece for each side of a join. Whatever is estimated as larger streams.
 _LIBRARY_BYTES = 400 << 20  # Python and its libraries, before any data.
 _DEFAULT_SHARE = 0.6  # The peak may be 1.5 times the limit, and Dask kills a worker at 95% of its memory.
 
@@ -63,11 +62,13 @@ class Budget(NamedTuple):
 
     @property
     def working_bytes(self) -> int:
-        """Of all pieces that are being worked on at once."""
+        """Of all partitions that are being worked on at once."""
         return self.limit // 4
 
-    def shelf_bytes(self, threads: int) -> int:
+    def in_memory_shuffle_bytes(self, threads: int) -> int:
         """Of the rows that all jobs have waiting in memory, and not in scratch files."""
+        if settings.in_memory_shuffle_bytes is not None:
+            return settings.in_memory_shuffle_bytes
         return self.limit // 8 if self.batch_bytes(threads) >= _AMPLE_BATCH else 0
 
     def batch_bytes(self, threads: int) -> int:
@@ -76,12 +77,12 @@ class Budget(NamedTuple):
         return max(alone // threads, min(alone, _EFFICIENT_BATCH), _SMALLEST_BATCH)
 
     def is_tight(self, threads: int, size: int) -> bool:
-        """Whether work on that many bytes must pass the gate."""
+        """Whether work on that many bytes must pass the limiter."""
         return self.batch_bytes(threads) < _AMPLE_BATCH and size * _BATCHES_FOR_A_THREAD > self.limit
 
 
-class Gate:
-    """Lets pieces in, in their order of arrival, while they fit the budget. One that never would goes alone."""
+class MemoryLimiter:
+    """Lets partitions in, in their order of arrival, while they fit the budget. One that never would goes alone."""
 
     def __init__(self) -> None:
         self._inside = 0
@@ -90,7 +91,8 @@ class Gate:
 
     @contextmanager
     def admitting(self, size: int, budget: Budget) -> Iterator[None]:
-        size, ticket = min(size, _LARGEST_WEIGHT, budget.working_bytes), object()
+        # A partition for each side of a join. Whatever is estimated as larger streams.
+        size, ticket = min(size, 2 * settings.partition_bytes, budget.working_bytes), object()
         with self._changed:
             self._queue.append(ticket)
             try:
@@ -108,4 +110,4 @@ class Gate:
                 self._changed.notify_all()
 
 
-gate = Gate()
+limiter = MemoryLimiter()

@@ -4,9 +4,9 @@ import threading
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from geodist.execution.executor import Runner, Worker
+from geodist.execution.executor import Executor, Worker
 from geodist.execution.workers.residency import Slots, lookup_tables, require_room, to_pin
-from geodist.execution.workers.state import EMBEDDED, Scope
+from geodist.execution.workers.state import EMBEDDED, TaskContext
 from geodist.partitioning.placement import SLOT_OVERHEAD
 from geodist.storage.folder import Folder
 from geodist.storage.manifest import Manifest, StoredTable
@@ -21,22 +21,22 @@ class Pins:
         self._is_loaded = False
         self._lock = threading.RLock()
 
-    def cache(self, name: str, runner: Runner, manifest: Manifest) -> None:
+    def cache(self, name: str, executor: Executor, manifest: Manifest) -> None:
         with self._lock:
-            workers, cached = runner.workers(), self._cached | {name}
-            self.update(runner, workers, manifest)
-            shares = _shares(runner, manifest.tables, cached, workers)
+            workers, cached = executor.workers(), self._cached | {name}
+            self.update(executor, workers, manifest)
+            shares = _shares(executor, manifest.tables, cached, workers)
             for worker in workers:
                 require_room(name, to_pin(manifest.tables, shares[worker.address]), worker.address, worker.cache_bytes)
             self._cached = cached
-            self.update(runner, workers, manifest, load=True)
+            self.update(executor, workers, manifest, load=True)
 
-    def uncache(self, name: str, runner: Runner, manifest: Manifest) -> None:
+    def uncache(self, name: str, executor: Executor, manifest: Manifest) -> None:
         with self._lock:
             self._cached -= {name}
-            self.update(runner, runner.workers(), manifest)
+            self.update(executor, executor.workers(), manifest)
 
-    def update(self, runner: Runner, workers: Sequence[Worker], manifest: Manifest, load: bool = False) -> None:
+    def update(self, executor: Executor, workers: Sequence[Worker], manifest: Manifest, load: bool = False) -> None:
         """Tell the workers, if what they should pin has changed. With `load`, wait until they have read it."""
         with self._lock:
             if (seen := (manifest, workers, self._cached)) == self._seen and not load:
@@ -46,28 +46,28 @@ class Pins:
             self._cached = self._cached.intersection(manifest.tables | pending.tables)
             cached = self._cached.intersection(manifest.tables)
             if len(workers) > 1:
-                runner.weigh_slots(_costs(manifest.tables))
+                executor.weigh_slots(_costs(manifest.tables))
             lookups = lookup_tables(manifest.tables)
             files = {name: manifest.tables[name].files for name in cached | lookups.keys()}
-            shares = _shares(runner, manifest.tables, cached, workers)
+            shares = _shares(executor, manifest.tables, cached, workers)
             wanted = (files, workers, shares) if files else ()
             if wanted != self._sent or (wanted and load and not self._is_loaded):
                 if lookups:
-                    runner.serve_late_workers()
-                if runner.site.is_embedded:
+                    executor.serve_late_workers()
+                if executor.config.is_embedded:
                     shares = {EMBEDDED: shares[workers[0].address]}
-                runner.on_each(partial(_follow, shares, load), is_patient=False)
+                executor.on_each(partial(_follow, shares, load), is_patient=False)
                 self._is_loaded = load
             self._seen, self._sent = seen, wanted
 
 
 def _shares(
-    runner: Runner, tables: Mapping[str, StoredTable], names: frozenset[str], workers: Sequence[Worker]
+    executor: Executor, tables: Mapping[str, StoredTable], names: frozenset[str], workers: Sequence[Worker]
 ) -> dict[str, Slots]:
     """Each worker's slots of these tables: the ones that queries will ask it for, and its replicas."""
     shares: dict[str, dict[str, set[int]]] = {worker.address: {name: set() for name in names} for worker in workers}
     for name in names & tables.keys():
-        for slot, holders in enumerate(runner.holders(tables[name].partitioning.slot_count)):
+        for slot, holders in enumerate(executor.holders(tables[name].partitioning.slot_count)):
             for address in shares.keys() & holders:
                 shares[address][name].add(slot)
     return dict(shares)
@@ -84,8 +84,8 @@ def _costs(tables: Mapping[str, StoredTable]) -> dict[int, list[int]]:
     return costs
 
 
-def _follow(shares: Mapping[str, Slots], load: bool, scope: Scope) -> None:
-    host = scope.host
-    host.residency.follow(scope.site.session, host.folder.newest(), shares.get(host.address, {}), host.cache_bytes)
+def _follow(shares: Mapping[str, Slots], load: bool, scope: TaskContext) -> None:
+    host = scope.worker
+    host.residency.follow(scope.config.session, host.folder.newest(), shares.get(host.address, {}), host.cache_bytes)
     if load:
         host.residency.load()

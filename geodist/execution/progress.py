@@ -8,21 +8,20 @@ from contextlib import ExitStack, closing, suppress
 from typing import Any, TypeVar
 
 from geodist.execution.ticker import Ticker
+from geodist.settings import settings
 
 T = TypeVar("T")
-
-_PATIENCE = 1.0  # Seconds of a job that pass in silence.
 
 
 class Progress:
     def __init__(self, stage: str, tasks: int | None, job_started: float) -> None:
-        self._stage, self._tasks, self._due = stage, tasks, job_started + _PATIENCE
-        self._done: set[int] = set()
+        self._stage, self._tasks, self._due = stage, tasks, job_started + settings.progress_delay_seconds
+        self._done: set[object] = set()
         self._bar: Any = None
         if _is_watched():
             _painter.add(self)
 
-    def note(self, task: int) -> None:
+    def note(self, task: object) -> None:
         """That a task has finished, perhaps not for the first time."""
         self._done.add(task)
 
@@ -71,7 +70,7 @@ class _Painter:
     def add(self, stage: Progress) -> None:
         with self._lock:
             self._stages.add(stage)
-        self._until = time.perf_counter() + _PATIENCE
+        self._until = time.perf_counter() + settings.progress_delay_seconds
         self._ticker.update()
 
     def remove(self, stage: Progress) -> None:

@@ -22,6 +22,6 @@ def open_dask_frame(job: Job, frame: Any) -> Source:
         delayed(open_frame)(part, job.scratch, f"partition {number} of the Dask frame")
         for number, part in enumerate(frame.to_delayed())
     ]
-    sources: tuple[Source, ...] = compute(*opened, scheduler=getattr(job.runner, "client", None))
+    sources: tuple[Source, ...] = compute(*opened, scheduler=getattr(job.executor, "client", None))
     # An empty partition may not know its types.
     return concatenate([source for source in sources if source.chunks] or sources[:1])

@@ -14,9 +14,9 @@ from typing import Any
 from dask.system import CPU_COUNT
 
 from geodist.errors import GeodistError, NotHere
-from geodist.execution.calls import Errand, Router
+from geodist.execution.calls import Call, Router
 from geodist.execution.job import Job
-from geodist.execution.workers.state import Scope
+from geodist.execution.workers.state import TaskContext
 from geodist.formats.cells import has_cells
 from geodist.formats.downloads import download, is_url, shown
 from geodist.formats.made_geometry import finished
@@ -57,8 +57,8 @@ def _open_matches(job: Job, pattern: str | os.PathLike[str], reading: Reading) -
     layer = reading.options.layer
     ours = _sizes(absolute(pattern), layer)
     sought = absolute(pattern) if ours else Path(pattern)
-    ask = partial(views_of_workers, job) if ours else job.runner.on_each
-    theirs = {} if job.runner.site.is_embedded else ask(partial(_sizes, sought, layer))
+    ask = partial(views_of_workers, job) if ours else job.executor.on_each
+    theirs = {} if job.executor.config.is_embedded else ask(partial(_sizes, sought, layer))
     holders: dict[Path, dict[str, int]] = defaultdict(dict)
     for place, sizes in {"the client": ours, **theirs}.items():
         for path, size in sizes.items():
@@ -67,7 +67,7 @@ def _open_matches(job: Job, pattern: str | os.PathLike[str], reading: Reading) -
         elsewhere = f" Nor does any worker have it. Tried: {', '.join(theirs)}." if theirs else ""
         raise GeodistError(f"{absolute(pattern)} does not exist.{elsewhere}")
 
-    sources, errands, shared = {}, {}, []
+    sources, calls, shared = {}, {}, []
     for path, copies in holders.items():
         if len(set(copies.values())) > 1:
             found = ", ".join(f"{size:,} bytes on {place}" for place, size in copies.items())
@@ -78,20 +78,20 @@ def _open_matches(job: Job, pattern: str | os.PathLike[str], reading: Reading) -
         elif path in ours and not is_everywhere:
             sources[path] = _copy(path, reading.in_one_task if job.shares_disk else reading)
         else:
-            errands[path] = Errand(partial(_copy, path, reading.in_one_task), f"the file {path}")
+            calls[path] = Call(partial(_copy, path, reading.in_one_task), f"the file {path}")
     # Other formats are parsed as they are opened, so with many files each is a task.
     parsed = [path for path in shared if path.suffix.lower() not in (*PARQUET_SUFFIXES, ".shp")]
     if len(parsed) >= max(job.threads, 2):
-        calls = [partial(open_source, path, str(path), reading.in_one_task) for path in parsed]
-        sources.update(zip(parsed, reading.run_all(calls), strict=True))
+        opens = [partial(open_source, path, str(path), reading.in_one_task) for path in parsed]
+        sources.update(zip(parsed, reading.run_all(opens), strict=True))
     sources.update({path: open_source(path, str(path), reading) for path in shared if path not in sources})
-    routed = list(errands)
-    for number, _, source in Router[Source](job, "read").run(list(errands.values())):
+    routed = list(calls)
+    for number, _, source in Router[Source](job, "read").run(list(calls.values())):
         sources[routed[number]] = source
     return [sources[path] for path in (ours if holders.keys() == ours.keys() else sorted(holders))]
 
 
-def _sizes(pattern: Path, layer: str | None, scope: Scope | None = None) -> dict[Path, int]:
+def _sizes(pattern: Path, layer: str | None, scope: TaskContext | None = None) -> dict[Path, int]:
     """What matches here. Matches of a relative pattern stay relative, so that workers name their copies alike."""
     is_relative = not pattern.expanduser().is_absolute()
     return {
@@ -100,7 +100,7 @@ def _sizes(pattern: Path, layer: str | None, scope: Scope | None = None) -> dict
     }
 
 
-def _copy(path: Path, reading: Reading, scope: Scope | None = None) -> Source:
+def _copy(path: Path, reading: Reading, scope: TaskContext | None = None) -> Source:
     """The file's rows in the scratch folder, where every worker can read them."""
     if not path.exists():
         raise NotHere(f"no {absolute(path)}")

@@ -9,7 +9,7 @@ from pathlib import Path
 from geodist.errors import explained
 from geodist.execution.executor import T
 from geodist.execution.job import Job
-from geodist.execution.workers.state import Scope
+from geodist.execution.workers.state import TaskContext
 
 
 def shared(job: Job, path: Path) -> Path:
@@ -17,7 +17,7 @@ def shared(job: Job, path: Path) -> Path:
 
     With no disk in common, only the client reads it.
     """
-    if job.runner.site.is_embedded or not job.shares_disk or (ours := _sizes(path)) is None:
+    if job.executor.config.is_embedded or not job.shares_disk or (ours := _sizes(path)) is None:
         return path
     if all(theirs == ours for theirs in views_of_workers(job, partial(_sizes, path)).values()):
         return path
@@ -26,7 +26,7 @@ def shared(job: Job, path: Path) -> Path:
         copy.parent.mkdir()
         if path.is_dir():
             # The folder may hold the database, and so this very copy.
-            database = Path(job.runner.site.database.root)
+            database = Path(job.executor.config.database.root)
             shutil.copytree(
                 path, copy, ignore=lambda at, names: [n for n in names if Path(at, n).resolve() == database.resolve()]
             )
@@ -35,12 +35,12 @@ def shared(job: Job, path: Path) -> Path:
     return copy
 
 
-def views_of_workers(job: Job, look: Callable[[Scope], T]) -> dict[str, T]:
+def views_of_workers(job: Job, look: Callable[[TaskContext], T]) -> dict[str, T]:
     """A silent worker is taken to see what the others do. It is waited for only if none of them answers."""
-    return job.runner.on_each(look, is_patient=False) or job.runner.on_each(look)
+    return job.executor.on_each(look, is_patient=False) or job.executor.on_each(look)
 
 
-def _sizes(path: Path, scope: Scope | None = None) -> dict[str, int] | None:
+def _sizes(path: Path, scope: TaskContext | None = None) -> dict[str, int] | None:
     try:
         files = filter(Path.is_file, path.iterdir()) if path.is_dir() else [path]
         return {file.name: file.stat().st_size for file in files}

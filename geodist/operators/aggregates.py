@@ -170,6 +170,8 @@ class AggregateSlot:
 
     def batches(self, context: Context) -> Iterator[Batch]:
         batches = list(self.child.batches(context))
+        if not batches and self.grouping.keys:
+            return
         result = self.grouping.finish(batches) if self.from_states and batches else self.grouping.whole(batches)
         if result.length:
             yield result

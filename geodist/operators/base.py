@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from geodist.cancelling import until_cancelled
 from geodist.operators.batch import Batch
@@ -21,10 +21,11 @@ class Context:
 
     def __init__(self, batch_bytes: int = _REUSED_BYTES) -> None:
         self.tallies: Counter[tuple[str, str]] = Counter()
+        self.exchanges: Mapping[str, Any] = {}  # The buckets of the exchanges that the task depends on, by key.
         self.reused = Cache(min(_REUSED_BYTES, 2 * batch_bytes))
 
 
-class Operator(Protocol):
+class Operator(Hashable, Protocol):
     """Its batches are never empty, and come in the same order each time."""
 
     def batches(self, context: Context) -> Iterator[Batch]: ...
@@ -62,4 +63,4 @@ class Held(NamedTuple):
                 give_back(resident.limit)
             return [index(batch) for batch in self.operator.batches(context)]
 
-        return context.reused.get(id(self.operator), compute, lambda _: size)
+        return context.reused.get(self.operator, compute, lambda _: size)

@@ -9,6 +9,7 @@ from geodist.cancelling import until_cancelled
 from geodist.geometry.join import BATCH_PAIRS
 from geodist.operators.base import Context, Held, Operator
 from geodist.operators.batch import Batch
+from geodist.operators.exchange import resolved
 
 
 @dataclass(eq=False)
@@ -21,7 +22,7 @@ class JoinAll:
     def batches(self, context: Context) -> Iterator[Batch]:
         for batch in self.streamed.batches(context):
             ours = batch.renamed(self.streamed_outputs)
-            for held in self.held:
+            for held in resolved(self.held, context):
                 for theirs in held.load(context, lambda batch: batch.renamed(self.held_outputs)):
                     yield from _pairs(ours, theirs)
 

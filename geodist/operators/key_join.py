@@ -1,11 +1,10 @@
 """The hash join within one task, and look-ups by key."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from geodist.geometry.predicates import Mask
 from geodist.kernels.buckets import Buckets, group_rows
@@ -13,28 +12,13 @@ from geodist.kernels.jit import Ints
 from geodist.kernels.key_table import ABSENT, HashedKeys, KeyTable, build_table, find_keys, hashed
 from geodist.kernels.keys import Keys, count_before
 from geodist.operators.base import Context, Held, Operator, Step
-from geodist.operators.batch import Batch, Values
+from geodist.operators.batch import Batch
+from geodist.operators.exchange import resolved
+from geodist.operators.join_side import JoinSide
 from geodist.operators.repeats import expand, sizes_of
 from geodist.partitioning.keys import encode_exactly, has_own_keys
 
 _COUNTED_ROWS = 1 << 24  # A later step may still make a constant column for them.
-
-Lone = Literal["matched", "unmatched"] | None
-
-
-class KeySide(NamedTuple):
-    keys: tuple[str, ...]
-    outputs: Mapping[str, str]  # The column behind each output that this side gives to a pair.
-    lone: Lone  # Which of its rows come out once, with no partner.
-    lone_outputs: Mapping[str, str]
-    blanks: Mapping[str, pa.DataType]  # The outputs that are null in those rows.
-
-    def lone_rows(self, batch: Batch, matched: Mask) -> Iterator[Batch]:
-        if self.lone is not None:
-            rows = batch.renamed(self.lone_outputs).where(matched if self.lone == "matched" else ~matched)
-            nulls = {name: Values.repeating(pa.nulls(1, kind), rows.length) for name, kind in self.blanks.items()}
-            if rows.length:
-                yield rows.beside(Batch(rows.length, nulls))
 
 
 class Index(NamedTuple):
@@ -47,17 +31,18 @@ class JoinKeys:
     """Streams one input past the held inputs. A held row can come out alone only if all its partners are streamed."""
 
     streamed: Operator
-    held: Sequence[Held]  # One batch each.
-    streamed_side: KeySide
-    held_side: KeySide
+    held: Sequence[Held]
+    streamed_side: JoinSide
+    held_side: JoinSide
     gives_pairs: bool
 
     def batches(self, context: Context) -> Iterator[Batch]:
         hits: dict[int, Mask] = {}
+        builds = resolved(self.held, context)
         for ours in self.streamed.batches(context):
             matched = np.zeros(ours.length, np.bool_)
-            keys = hashed_keys(ours, self.streamed_side.keys) if self.held else None
-            for number, theirs, index in self._indexed(context):
+            keys = hashed_keys(ours, self.streamed_side.keys) if builds else None
+            for number, theirs, index in self._indexed(builds, context):
                 assert keys is not None
                 found = find_keys(index.table, keys)
                 is_found = found != ABSENT
@@ -68,7 +53,7 @@ class JoinKeys:
                     yield from self._pairs(ours, theirs, index, found, is_found)
             yield from self.streamed_side.lone_rows(ours, matched)
         if self.held_side.lone:
-            for number, theirs, index in self._indexed(context):
+            for number, theirs, index in self._indexed(builds, context):
                 # A row with a null key has no first row, and so reads the spare False at the end.
                 hit = hits.get(number, np.zeros(theirs.length + 1, np.bool_))
                 yield from self.held_side.lone_rows(theirs, hit[index.table.first_rows])
@@ -87,11 +72,22 @@ class JoinKeys:
             for rows, positions in expand(index.groups, found[is_found], np.flatnonzero(is_found).astype(np.int32)):
                 yield ours.take(positions).beside(theirs.take(rows))
 
-    def _indexed(self, context: Context) -> Iterator[tuple[int, Batch, Index]]:
+    def _indexed(self, builds: Sequence[Held], context: Context) -> Iterator[tuple[int, Batch, Index]]:
         names = self.held_side.keys
-        for number, held in enumerate(self.held):
+        for number, held in enumerate(builds):
             for batch, index in held.load(context, lambda batch: (batch, key_index(batch, names))):
                 yield number, batch, index
+
+
+@dataclass(eq=False)
+class SmallerSideBuilds:
+    """One slot's join, either way round. How large an exchange makes a slot is known only when the task runs."""
+
+    choices: tuple[JoinKeys, JoinKeys]
+
+    def batches(self, context: Context) -> Iterator[Batch]:
+        cheaper = min(self.choices, key=lambda join: sum(build.bytes for build in resolved(join.held, context)))
+        return cheaper.batches(context)
 
 
 @dataclass(eq=False)

@@ -19,10 +19,11 @@ from geodist.kernels.nearest import Neighbours, no_neighbours
 from geodist.kernels.shapes import EMPTY, Shapes
 from geodist.operators.base import Context, Operator
 from geodist.operators.batch import Batch, Values
+from geodist.operators.join_side import JoinSide
 from geodist.operators.key_join import hashed_keys, key_index
 from geodist.operators.measuring import on_the_map
 from geodist.operators.pairs import Matchable
-from geodist.operators.spatial_join import JoinSide, Nearby
+from geodist.operators.spatial_join import Nearby
 from geodist.operators.ties import ranks_of
 
 _HELD_NEIGHBOURS = 1 << 17
@@ -70,16 +71,16 @@ class JoinNearest:
                 run = positions[start : start + step]
                 ours = batch.take(run)
                 heaps, sources = self._search(ours, side, shapes[run], context)
-                if self.streamed_side.columns.lone:
+                if self.streamed_side.lone:
                     matched[run] = heaps.sources.reshape(len(run), -1).max(axis=1) >= 0
                 if self.gives_pairs:
-                    yield from self._pairs(ours.renamed(self.streamed_side.columns.outputs), heaps, sources)
-            yield from self.streamed_side.columns.lone_rows(batch, matched)
+                    yield from self._pairs(ours.renamed(self.streamed_side.outputs), heaps, sources)
+            yield from self.streamed_side.lone_rows(batch, matched)
 
     def _search(
         self, ours: Batch, side: JoinInput, shapes: Ints, context: Context
     ) -> tuple[Neighbours, list[_Candidates]]:
-        search, names = self.search, self.streamed_side.columns.keys
+        search, names = self.search, self.streamed_side.keys
         heaps = no_neighbours(len(shapes), search.k, search.limit)
         sources: list[_Candidates] = []
         extent = extent_of(take_boxes(side.shapes.boxes, slice(shapes[0], shapes[-1] + 1)))
@@ -108,7 +109,7 @@ class JoinNearest:
             pairs = Batch(count, {})
             if ours.columns:
                 pairs = ours.take(np.arange(len(is_theirs), dtype=np.int32)[chosen] // heaps.k)
-            if outputs := self.held_side.columns.outputs:
+            if outputs := self.held_side.outputs:
                 pairs = pairs.beside(theirs.batch.renamed(outputs).take(theirs.order.positions[heaps.rows[chosen]]))
             if self.distance_name is not None:
                 pairs = pairs.beside(Batch(count, {self.distance_name: Values.of(pa.array(heaps.distances[chosen]))}))
@@ -118,7 +119,7 @@ class JoinNearest:
         return on_the_map(batch.columns[side.geometry]) if self.search.on_globe else batch.columns[side.geometry]
 
     def _candidates(self, batch: Batch) -> _Candidates:
-        values, names = self._geometry(batch, self.held_side), self.held_side.columns.keys
+        values, names = self._geometry(batch, self.held_side), self.held_side.keys
         keys = key_index(batch, names).table if names else None
         form = f"nearest {self.held_side.geometry!r} {names} {self.search.k} {self.search.on_globe}"
         order = batch.derive(form, self.held_names, lambda: self._order(batch, values, keys))
@@ -133,7 +134,7 @@ class JoinNearest:
         positions = whole = index.rows_of(np.arange(batch.length, dtype=np.int32))
         x, y = index.shapes.boxes[:2]
         if ((x[_HEAP:] == x[:-_HEAP]) & (y[_HEAP:] == y[:-_HEAP])).any():
-            twins = ranks_of(batch, (self.held_side.geometry, *self.held_side.columns.keys))
+            twins = ranks_of(batch, (self.held_side.geometry, *self.held_side.keys))
             by_twin = np.lexsort((ranks, twins))
             is_useful = np.ones(batch.length, np.bool_)
             is_useful[by_twin[self.search.k :]] = twins[by_twin[self.search.k :]] != twins[by_twin[: -self.search.k]]

@@ -95,8 +95,8 @@ class OverlayPieces:
                 yield from self._rest(batch, is_gone, crossing)
 
     def _common(self, ours: Batch, theirs: Batch, inside: Mask) -> Iterator[Batch]:
-        pairs = ours.renamed(self.meeting.streamed.columns.outputs)
-        pairs = pairs.beside(theirs.renamed(self.meeting.held.columns.outputs))
+        pairs = ours.renamed(self.meeting.streamed.outputs)
+        pairs = pairs.beside(theirs.renamed(self.meeting.held.outputs))
         a, b = self._geometry(ours), self._other(theirs)
         around = ~inside
         around[around] = _surely_inside(b.at(around), a.at(around))
@@ -114,7 +114,7 @@ class OverlayPieces:
             yield from self._pieces(pairs.take(run), pieces, first)
 
     def _rest(self, batch: Batch, is_gone: Mask, crossing: list[Match]) -> Iterator[Batch]:
-        side = self.meeting.streamed.columns
+        side = self.meeting.streamed
         counts = _partner_counts(batch, crossing) * ~is_gone
         [lone] = side.lone_rows(batch, np.zeros(batch.length, np.bool_))
         whole = ~is_gone & (counts == 0)
@@ -160,7 +160,7 @@ class JoinLargestOverlap:
     crs: Crs
 
     def batches(self, context: Context) -> Iterator[Batch]:
-        side = self.meeting.streamed.columns
+        side = self.meeting.streamed
         for batch in self.streamed.batches(context):
             matches = list(self.meeting.matches(batch, context))
             counts = _partner_counts(batch, matches)
@@ -174,7 +174,7 @@ class JoinLargestOverlap:
                 kept = counts[positions] == 1
                 kept[~kept] = wins
                 if kept.any():
-                    others = theirs.renamed(self.meeting.held.columns.outputs).take(partners[kept])
+                    others = theirs.renamed(self.meeting.held.outputs).take(partners[kept])
                     yield batch.renamed(side.outputs).take(positions[kept]).beside(others)
             yield from side.lone_rows(batch, counts > 0)
 

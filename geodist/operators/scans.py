@@ -55,7 +55,7 @@ class ReadChunk:
 
 
 @dataclass(eq=False)
-class Gather:
+class ReadSegments:
     """Segments of scratch files, as one batch."""
 
     segments: list[Segment]
@@ -85,6 +85,9 @@ class Concatenate:
 
 def as_one_batch(operators: Sequence[Operator], schema: Schema) -> Operator:
     """Whole files of one table become one block, so that its indexes stay resident."""
+    segments = [read.segments for read in operators if isinstance(read, ReadSegments)]
+    if len(segments) == len(operators):
+        return ReadSegments([segment for own in segments for segment in own])
     reads = [read for read in operators if isinstance(read, ReadFiles) and read.block.schema is _schema_of(operators)]
     if len(reads) < len(operators):
         return Concatenate(Chain(operators), schema)

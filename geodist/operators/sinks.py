@@ -16,19 +16,17 @@ from geodist.kernels.jit import Longs
 from geodist.operators.batch import Batch, concatenated, resized, row_bytes, runs
 from geodist.operators.blocks import MemoryBlock
 from geodist.partitioning.base import Partitioning
+from geodist.settings import settings
 from geodist.storage.slot_files import SlotFile, encode
-from geodist.storage.spill import Segment, Spiller
+from geodist.storage.spill import Segment, Spiller, in_memory
 from geodist.storage.store import Scratch
 
 T = TypeVar("T")
 Sink = Callable[[Iterator[Batch]], T]
 
-SPILL_BYTES = 32 << 20
-_NOT_WORTH_A_FILE = 16 << 10
-
 
 def spill_bytes(batch_bytes: int) -> int:
-    return min(SPILL_BYTES, batch_bytes // 2)
+    return min(settings.spill_bytes, batch_bytes // 2)
 
 
 @dataclass(frozen=True)
@@ -109,12 +107,13 @@ class Spill:
 
     def _write(self, batch: Batch, boxes: Boxes | None, starts: Longs) -> Iterator[Spilled]:
         table = batch.to_arrow(self.schema)
-        if self.partitioning is None and table.get_total_buffer_size() <= _NOT_WORTH_A_FILE:
+        is_inline = table.get_total_buffer_size() <= settings.inline_bytes
+        if is_inline and self.partitioning is None:
             yield Spilled(Segment(table, 0, table.num_rows), 0, table.nbytes, boxes and extent_of(boxes))
             return
         buckets = np.flatnonzero(np.diff(starts))
         bounds = np.append(starts[buckets], table.num_rows)
-        segments = self.spiller(table, bounds[1:].tolist())
+        segments = (in_memory if is_inline else self.spiller)(table, bounds[1:].tolist())
         sizes = np.zeros(len(buckets), np.int64)
         for column in table.columns:
             sizes += bytes_between(single(column), bounds)

@@ -17,7 +17,8 @@ from geodist.kernels.join import Owner
 from geodist.kernels.key_table import ABSENT, KeyTable, find_keys
 from geodist.operators.base import Context, Held, Operator, Step
 from geodist.operators.batch import Batch
-from geodist.operators.key_join import KeySide, hashed_keys, key_index
+from geodist.operators.join_side import JoinSide
+from geodist.operators.key_join import hashed_keys, key_index
 from geodist.operators.measuring import on_the_map, within_distance
 from geodist.operators.pairs import Matchable, Pairs, as_positions, matching_positions
 
@@ -27,12 +28,6 @@ Match = tuple[Batch, Ints, Ints]  # A held batch, positions in the streamed batc
 class Reach(NamedTuple):
     distance: Distance
     column: str | None = None  # Of the left side. It multiplies the distance, row by row.
-
-
-class JoinSide(NamedTuple):
-    geometry: str
-    columns: KeySide
-    is_left: bool
 
 
 class Nearby(NamedTuple):
@@ -64,7 +59,7 @@ class _Indexed:
     """One batch of a side, with what matching needs of it."""
 
     def __init__(self, side: JoinSide, reach: Reach | None, batch: Batch, once: bool = False) -> None:
-        self.batch, self._key_names = batch, side.columns.keys
+        self.batch, self._key_names = batch, side.keys
         self.values = batch.columns[side.geometry]
         if reach and reach.distance.on_globe:
             self.values = on_the_map(self.values)
@@ -107,7 +102,7 @@ class Meeting:
 
     def matches(self, batch: Batch, context: Context, once: bool = False) -> Iterator[Match]:
         """With `once`, a row that has a partner need not get its others."""
-        keys = self.streamed.columns.keys
+        keys = self.streamed.keys
         if not self.nearby:
             return
         ours = _Indexed(self.streamed, self.reach, batch, once)
@@ -148,7 +143,7 @@ class JoinPieces:
     gives_pairs: bool
 
     def batches(self, context: Context) -> Iterator[Batch]:
-        side, held_side = self.meeting.streamed.columns, self.meeting.held.columns
+        side, held_side = self.meeting.streamed, self.meeting.held
         for batch in self.streamed.batches(context):
             ours, matched = batch.renamed(side.outputs), np.zeros(batch.length if side.lone else 0, np.bool_)
             for theirs, positions, partners in self.meeting.matches(batch, context, once=not self.gives_pairs):

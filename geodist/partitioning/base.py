@@ -16,11 +16,10 @@ from geodist.kernels.boxes import Boxes
 from geodist.kernels.buckets import Buckets, group_rows
 from geodist.kernels.hilbert import hilbert_order
 from geodist.kernels.jit import Ints
+from geodist.settings import settings
 
 MAX_SLOTS = 65_536
 SAMPLE_ROWS = 4096  # From each batch.
-_SLOT_BYTES = 64 << 20
-_SMALLEST_USEFUL_SLOT = 2 << 20
 
 
 class Rows(Protocol):
@@ -110,8 +109,8 @@ def check_partitioning(value: object) -> Partitioning:
 
 def default_slots(table_bytes: int, threads: int) -> int:
     """Slots of a size that is cheap to handle, and as many for each thread."""
-    for_threads = min(4 * threads, table_bytes // _SMALLEST_USEFUL_SLOT)
-    slots = max(1, for_threads, ceil(table_bytes / _SLOT_BYTES))
+    for_threads = min(4 * threads, table_bytes // settings.smallest_slot_bytes)
+    slots = max(1, for_threads, ceil(table_bytes / settings.slot_bytes))
     return min(slots if slots < threads else slots + -slots % threads, MAX_SLOTS)
 
 

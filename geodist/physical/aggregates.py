@@ -1,4 +1,4 @@
-"""Lowers an aggregation: in place if each group lies in one slot, and otherwise in parts and then whole."""
+"""Plans an aggregation: in place if each group lies in one slot, and otherwise in parts and then whole."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -12,46 +12,38 @@ from geodist.operators.ordering import Pick
 from geodist.partitioning.dealt import RoundRobin
 from geodist.partitioning.keyed import Hash, KeyPartitioning
 from geodist.partitioning.keys import kind_of
-from geodist.physical.plan import (
-    EVERYWHERE,
-    Exchange,
-    Layout,
-    Lower,
-    Piece,
-    by_slot,
-    chained,
-    one_piece,
-    slots_for,
-    weight,
-)
+from geodist.physical.exchanges import materialize, repartition
+from geodist.physical.plan import EVERYWHERE, Partition, PhysicalPlan, by_slot, chained, one_partition
+from geodist.physical.planning import Planner, after_probe, count_rows
 from geodist.physical.unions import settled_parts, with_unions
 from geodist.plan.nodes import Group, Node, Project, RowFilter, Scan
+from geodist.settings import settings
 
-_TRIAL_ROWS = 1 << 15
 _SHARE_OF_A_SLOT = 1 / 8  # Of the memory limit.
 
 
-def lower_group(node: Group, exchange: Exchange, lower: Lower) -> Layout:
+async def plan_group(node: Group, planner: Planner) -> PhysicalPlan:
     unions = {name: each.union for name, each in node.grouping.aggregates.items() if each.union}
     plain = Grouping(node.grouping.keys, {n: each._replace(union=None) for n, each in node.grouping.aggregates.items()})
     # An input that only reads is read again for each union. Any other is computed once.
     needed, shared = node.input.schema.keeping([column.name for column in node.grouping.inputs]), None
     if unions and not all(map(_only_reads, node.input.walk())):
-        shared = exchange.store(lower(node.input, frozenset(needed.names), exchange), needed)
+        shared = await materialize(await planner.plan(node.input, needed.names), needed)
 
-    def rows(names: Iterable[str]) -> Layout:
-        return shared or lower(node.input, frozenset(names), exchange)
+    async def rows(names: Iterable[str]) -> PhysicalPlan:
+        return shared or await planner.plan(node.input, names)
 
     schema = Schema(plain.inputs, None) if plain.inputs else needed.keeping(())
-    groups = _aggregated(rows(() if plain.has_parts and not plain.inputs else schema.names), schema, plain, exchange)
+    read = () if plain.has_parts and not plain.inputs else schema.names
+    groups = await _aggregated(await rows(read), schema, plain, planner)
     if not unions:
         return groups
     keys, geometry = tuple(key.name for key in plain.keys), node.input.schema.geometry
     parts = {
-        name: settled_parts(rows(union.geometry.names.union(keys)), geometry, keys, union, exchange)
+        name: await settled_parts(await rows(union.geometry.names.union(keys)), geometry, keys, union, planner)
         for name, union in unions.items()
     }
-    return with_unions(groups, Schema(plain.outputs, None), keys, parts, exchange)
+    return await with_unions(groups, Schema(plain.outputs, None), keys, parts, planner)
 
 
 def _only_reads(node: Node) -> bool:
@@ -60,54 +52,54 @@ def _only_reads(node: Node) -> bool:
     return isinstance(node, Scan | RowFilter)
 
 
-def _aggregated(layout: Layout, schema: Schema, grouping: Grouping, exchange: Exchange) -> Layout:
+async def _aggregated(plan: PhysicalPlan, schema: Schema, grouping: Grouping, planner: Planner) -> PhysicalPlan:
     if grouping.only_counts:
-        row = pa.table(dict.fromkeys(grouping.aggregates, pa.array([sum(exchange.count(layout, None))])))
-        return Layout([Piece(Emit(row), 0, False, 1, row.nbytes, EVERYWHERE)], 1, None, True, "Count", (layout,))
+        row = pa.table(dict.fromkeys(grouping.aggregates, pa.array([sum(await count_rows(plan))])))
+        count = Partition(Emit(row), 0, False, 1, row.nbytes, EVERYWHERE)
+        return PhysicalPlan([count], 1, None, True, "Count", (plan,), is_exact=True, is_boundary=not plan.is_exact)
     in_parts = grouping.has_parts
     names = [key.name for key in grouping.keys]
     hashable = [key.name for key in grouping.keys if kind_of(key.type)]
-    is_local = isinstance(layout.partitioning, KeyPartitioning) and set(layout.partitioning.keys) <= set(names)
-    is_local = is_local and _slots_fit(layout, exchange)
+    is_local = isinstance(plan.partitioning, KeyPartitioning) and set(plan.partitioning.keys) <= set(names)
+    is_local = is_local and _slots_fit(plan, planner)
 
-    def moved(layout: Layout, schema: Schema) -> Layout:
-        # With no slot count, the shuffle measures its input first. That of a join is too unsure to go by.
-        count = slots_for([layout], exchange) if layout.is_stored else None
-        return exchange.repartition([(layout, schema)], Hash(hashable, count) if hashable else RoundRobin(1))[0]
+    async def moved(plan: PhysicalPlan, schema: Schema, planner: Planner) -> PhysicalPlan:
+        # With no slot count, the input is measured first. The estimate for a join is too unsure to go by.
+        target = Hash(hashable, planner.slots_for(plan) if plan.is_stored else None) if hashable else RoundRobin(1)
+        return (await repartition([(plan, schema)], target, planner))[0]
 
-    if not is_local and (not in_parts or (hashable and _has_few_repeats(layout, grouping, exchange))):
-        layout, is_local = moved(layout, schema), True
+    if not is_local and not in_parts:
+        plan, is_local = await moved(plan, schema, planner), True
+    elif not is_local and hashable and (trial := _trial(plan, grouping, planner)):
+        # If nearly each row is a group of its own, parts would be no smaller than rows.
+        [groups] = await count_rows(trial)
+        plan = after_probe(plan, "Count the groups in a trial")
+        if groups > 0.9 * settings.aggregate_trial_rows:
+            plan, is_local = await moved(plan, schema, planner.sizing()), True
     # A slot of one stored batch is aggregated in one go. Anything that streams is folded as it comes.
-    in_parts &= not (is_local and layout.is_stored and len(by_slot(layout.home)) == len(layout.home))
+    in_parts &= not (is_local and plan.is_stored and len(by_slot(plan.home)) == len(plan.home))
     if in_parts:
-        parts = [
-            piece._replace(operator=ExportStates(piece.operator, grouping, exchange.batch_bytes))
-            for piece in layout.home
-        ]
-        layout = layout.becoming(parts, "Aggregate in parts")
-        layout = layout if is_local else moved(layout, Schema(grouping.states, None))
+        parts = [p._replace(operator=ExportStates(p.operator, grouping, planner.batch_bytes)) for p in plan.home]
+        plan = plan.becoming(parts, "Aggregate in parts")
+        plan = plan if is_local else await moved(plan, Schema(grouping.states, None), planner)
 
     # With no keys there is one row, even from no input.
-    slots = by_slot(layout.home) or ({} if names else {0: []})
-    pieces = [one_piece(AggregateSlot(chained(held), grouping, in_parts), slot, held) for slot, held in slots.items()]
-    description = f"Aggregate by {', '.join(names) or 'nothing'}" + ", slot by slot" * is_local
-    return replace(layout.becoming(pieces, description), is_stored=False)
+    slots = by_slot(plan.home) or ({} if names else {0: []})
+    whole = [one_partition(AggregateSlot(chained(own), grouping, in_parts), slot, own) for slot, own in slots.items()]
+    description = f"Aggregate by {', '.join(names) or 'nothing'}" + (", slot by slot" if is_local else "")
+    return replace(plan.becoming(whole, description), is_stored=False)
 
 
-def _slots_fit(layout: Layout, exchange: Exchange) -> bool:
+def _slots_fit(plan: PhysicalPlan, planner: Planner) -> bool:
     """All groups of a slot are held at once."""
-    slots = by_slot(layout.home).values()
-    heaviest = max((sum(weight(piece.rows, piece.bytes) for piece in pieces) for pieces in slots), default=0)
-    return heaviest <= exchange.memory_limit * _SHARE_OF_A_SLOT
+    heaviest = max((sum(each.weight for each in own) for own in by_slot(plan.home).values()), default=0)
+    return heaviest <= planner.memory_limit * _SHARE_OF_A_SLOT
 
 
-def _has_few_repeats(layout: Layout, grouping: Grouping, exchange: Exchange) -> bool:
-    """Whether nearly each row of a trial is a group of its own, so that parts would be no smaller than rows."""
-    largest = max(layout.home, key=lambda piece: piece.rows, default=None)
-    if largest is None or largest.rows < _TRIAL_ROWS or not (layout.is_stored and layout.is_exact):
-        return False
-    trial = ExportStates(
-        Pick(largest.operator, _TRIAL_ROWS, largest.rows), Grouping(grouping.keys, {}), exchange.batch_bytes
-    )
-    [groups] = exchange.count(layout.becoming([largest._replace(operator=trial, rows=0)], ""), None)
-    return groups > 0.9 * _TRIAL_ROWS
+def _trial(plan: PhysicalPlan, grouping: Grouping, planner: Planner) -> PhysicalPlan | None:
+    """A row for each group among the first rows of the largest partition."""
+    largest, rows = max(plan.home, key=lambda partition: partition.rows, default=None), settings.aggregate_trial_rows
+    if largest is None or largest.rows < rows or not (plan.is_stored and plan.is_exact):
+        return None
+    groups = ExportStates(Pick(largest.operator, rows, largest.rows), Grouping(grouping.keys, {}), planner.batch_bytes)
+    return plan.becoming([largest._replace(operator=groups, rows=0)], "Aggregate in a trial")

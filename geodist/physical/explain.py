@@ -1,45 +1,41 @@
-"""Lowers a plan without running any of it."""
+"""A physical plan as text."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
-from geodist.geometry.extents import union
-from geodist.geometry.schema import Schema
-from geodist.partitioning.base import Partitioning
-from geodist.physical.plan import Exchange, Layout, slots_for
-from geodist.physical.planning import lay_out
-from geodist.plan.nodes import Node
+from geodist.physical.plan import PhysicalPlan
 
+Metrics = Counter[tuple[str, str]]
 
-def explain(plan: Node, exchange: Exchange) -> str:
-    """Only the exchange's sizes are used."""
-    imagined = _Imagined(exchange.workers, exchange.threads, exchange.memory_limit, exchange.batch_bytes)
-    return lay_out(plan, imagined, ordered=True).explain()
+_BOUNDARY = " [re-plan]"
+_LEGEND = "[re-plan]: this step is measured as it runs, and the steps above it are planned from the result."
 
 
-@dataclass
-class _Imagined:
-    """An exchange whose every slot may hold rows from anywhere in its input."""
+def explain(plan: PhysicalPlan, metrics: Metrics | None = None) -> str:
+    """With the metrics of a run, each line has its rows and time."""
+    lines, shown = [], dict[PhysicalPlan, int]()
+    pending = [(plan, 0)]
+    while pending:
+        node, depth = pending.pop()
+        if node in shown and node.inputs:
+            lines.append(f"{'  ' * depth}Reuse line {shown[node]}: {node.description}")
+            continue
+        notes = "".join(_figures(node, metrics)) if metrics is not None else ""
+        lines.append("  " * depth + node.description + notes + (_BOUNDARY if node.is_boundary else ""))
+        shown[node] = len(lines)
+        pending += [(input, depth + 1) for input in reversed(node.inputs)]
+    return "\n".join([*lines, _LEGEND] if any(node.is_boundary for node in shown) else lines)
 
-    workers: int
-    threads: int
-    memory_limit: int
-    batch_bytes: int
 
-    def store(self, layout: Layout, schema: Schema) -> Layout:
-        return replace(layout.becoming(layout.home, "Store for all workers"), is_stored=True, partitioning=None)
+def _figures(node: PhysicalPlan, metrics: Metrics) -> Iterator[str]:
+    if node.exchange is not None:
+        key = node.exchange.output.key
+        yield f": {metrics[key, 'rows']:,} rows, {metrics[key, 'bytes']:,} bytes, {_seconds([key], metrics)}"
+    elif node.profile is not None:
+        # A partition that ran several times counts its rows once.
+        rows = sum(metrics[name, "rows"] // max(metrics[name, "runs"], 1) for name in node.profile)
+        yield f" [{rows:,} rows, {_seconds(node.profile, metrics)}]"
 
-    def repartition(self, inputs: Sequence[tuple[Layout, Schema]], partitioning: Partitioning) -> list[Layout]:
-        sized = partitioning.with_default_slots(slots_for((layout for layout, _ in inputs), self))
-        return [self._spread(layout, sized.fitted([]) if sized.needs_sample else sized) for layout, _ in inputs]
 
-    def count(self, layout: Layout, enough: int | None) -> list[int]:
-        return [piece.rows for piece in layout.home]
-
-    def _spread(self, layout: Layout, partitioning: Partitioning) -> Layout:
-        slots, extent = partitioning.slot_count, union(piece.extent for piece in layout.home)
-        size = layout.bytes // slots
-        pieces = [
-            piece._replace(slot=slot, bytes=size, extent=extent) for piece in layout.home[:1] for slot in range(slots)
-        ]
-        return Layout(pieces, slots, partitioning, True, f"Repartition to {partitioning}", (layout,))
+def _seconds(names: Sequence[str], metrics: Metrics) -> str:
+    return f"{sum(metrics[name, 'nanoseconds'] for name in names) / 1e9:.3f} s"

@@ -1,34 +1,28 @@
-"""Lowers rows that a query spells out, and the one row of a scalar subquery."""
+"""Plans the rows that a query spells out, and the one row of a scalar subquery."""
 
-from dataclasses import replace
-
-import pyarrow as pa
-
-from geodist.errors import GeodistError
 from geodist.geometry.extents import extent_of
 from geodist.operators.batch import Batch
 from geodist.operators.constants import Emit
-from geodist.physical.plan import EVERYWHERE, Exchange, Layout, Lower, Piece
+from geodist.operators.only_row import OnlyRow
+from geodist.operators.ordering import Pick
+from geodist.physical.exchanges import gather
+from geodist.physical.plan import EVERYWHERE, Partition, PhysicalPlan, chained
+from geodist.physical.planning import Planner
 from geodist.plan.nodes import Rows, Single
 
-TOO_MANY_ROWS = "A subquery that is used as a value gave more than one row. Aggregate them, or add LIMIT 1."
 
-
-def lower_rows(node: Rows) -> Layout:
+def plan_rows(node: Rows) -> PhysicalPlan:
     table, geometry = node.table, node.schema.geometry
     extent = extent_of(Batch.from_arrow(table).boxes(geometry)) if geometry else EVERYWHERE
-    pieces = [Piece(Emit(table), 0, False, table.num_rows, table.nbytes, extent)] if table.num_rows else []
-    return Layout(pieces, 1, None, True, f"Values: {table.num_rows:,} rows", is_exact=True)
+    partitions = [Partition(Emit(table), 0, False, table.num_rows, table.nbytes, extent)] if table.num_rows else []
+    return PhysicalPlan(partitions, 1, None, True, f"Values: {table.num_rows:,} rows", is_exact=True)
 
 
-def lower_single(node: Single, needed: frozenset[str], exchange: Exchange, lower: Lower) -> Layout:
+async def plan_single(node: Single, needed: frozenset[str], planner: Planner) -> PhysicalPlan:
     schema = node.schema.keeping(needed)
-    stored = exchange.store(lower(node.input, frozenset(schema.names), exchange), schema)
-    if not stored.home:
-        nulls = pa.table({column.name: pa.nulls(1, column.type) for column in schema.columns})
-        return replace(lower_rows(Rows(schema, nulls)), description="Single row", inputs=(stored,))
-    # `explain` has stored nothing, and so has only estimates.
-    if stored.is_exact and sum(piece.rows for piece in stored.home) > 1:
-        raise GeodistError(TOO_MANY_ROWS)
-    pieces = [piece._replace(rows=1, bytes=piece.bytes // max(piece.rows, 1)) for piece in stored.home]
-    return stored.becoming(pieces, "Single row")
+    plan = await planner.plan(node.input, schema.names)
+    two_each = [each._replace(operator=Pick(each.operator, 2, 2)) for each in plan.home]  # Two are already too many.
+    rows = gather(plan.becoming(two_each, "First rows of each partition"), schema, planner)
+    size = plan.bytes // max(plan.rows, 1)
+    only = Partition(OnlyRow(chained(rows.partitions), schema), 0, False, 1, size, EVERYWHERE)
+    return PhysicalPlan([only], 1, None, True, "Single row", (rows,), is_exact=True)

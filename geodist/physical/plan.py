@@ -1,30 +1,23 @@
-"""A plan node's rows as pieces of work, with what is known about each before it runs."""
+"""A physical plan: a tree whose nodes list their partitions, with what is known of each before it runs."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from geodist.geometry.extents import Extent, union
 from geodist.geometry.schema import Schema
-from geodist.operators.base import Apply, Held, Operator, Step
-from geodist.operators.batch import ROW_OVERHEAD
+from geodist.operators.base import Apply, Operator, Step
+from geodist.operators.exchange import ExchangeOutput
 from geodist.operators.ordering import Arrange
 from geodist.operators.scans import Chain, as_one_batch
-from geodist.partitioning.base import MAX_SLOTS, Partitioning, default_slots
-from geodist.plan.nodes import Node
+from geodist.operators.sizes import bounded, weight
+from geodist.partitioning.base import Partitioning
 
 EVERYWHERE = (float("-inf"), float("-inf"), float("inf"), float("inf"))
-# No more than this is made into one batch, even when half of all rows have one key or lie at one point.
-PIECE_BYTES = 128 << 20
-PIECE_ROWS = 4 << 20
-# Repartitioned bytes are written, read and indexed, in every query. Broadcast files are read once and stay resident.
-REPARTITION_PASSES = 3
-
-T = TypeVar("T")
 
 
-class Piece(NamedTuple):
+class Partition(NamedTuple):
     """Some of one slot's home rows or copies. Rows and bytes are estimates; the extent holds every row's box."""
 
     operator: Operator
@@ -35,138 +28,119 @@ class Piece(NamedTuple):
     extent: Extent
     longest_side: float = float("inf")  # Of any row's box.
 
+    @property
+    def weight(self) -> int:
+        return weight(self.rows, self.bytes)
 
-@dataclass(frozen=True)
-class Layout:
-    pieces: Sequence[Piece]  # A sorted table's are in order.
+
+@dataclass(frozen=True, eq=False)
+class PhysicalPlan:
+    """A partition's operator includes those of its inputs, down to the scans and the nearest exchanges."""
+
+    partitions: Sequence[Partition]  # A sorted table's are in order.
     slots: int
     partitioning: Partitioning | None  # None if a row's slot says nothing about the row.
-    is_stored: bool  # Whether any task can compute any piece cheaply, from files.
+    is_stored: bool  # Whether any task can compute any partition cheaply, from files.
     description: str
-    inputs: tuple["Layout", ...] = ()
-    is_exact: bool = False  # Whether the pieces' row counts are.
+    inputs: tuple["PhysicalPlan", ...] = ()
+    is_exact: bool = False  # Whether the partitions' row counts are.
+    table: str | None = None  # The stored table, if this node scans one.
+    exchange: "Exchange | None" = None  # If this node moves rows, and its partitions read them.
+    is_boundary: bool = False  # Whether the planner waits here for what a run measures.
+    profile: Sequence[str] | None = None  # The names under which the partitions note their rows and time.
 
     @property
-    def home(self) -> list[Piece]:
-        return [piece for piece in self.pieces if not piece.copies]
+    def home(self) -> list[Partition]:
+        return [partition for partition in self.partitions if not partition.copies]
+
+    @property
+    def rows(self) -> int:
+        return sum(partition.rows for partition in self.partitions if not partition.copies)
 
     @property
     def bytes(self) -> int:
-        return sum(piece.bytes for piece in self.pieces if not piece.copies)
+        return sum(partition.bytes for partition in self.partitions if not partition.copies)
 
-    def then(self, step: Step, description: str, pieces: Sequence[Piece] | None = None) -> "Layout":
-        """Apply a step to all pieces, or to those given, dropping the rest."""
-        kept = self.pieces if pieces is None else pieces
-        return self.becoming([piece._replace(operator=Apply(piece.operator, step)) for piece in kept], description)
+    @property
+    def extent(self) -> Extent:
+        return union(partition.extent for partition in self.home)
 
-    def becoming(self, pieces: Sequence[Piece], description: str) -> "Layout":
-        return replace(self, pieces=pieces, description=description, inputs=(self,), is_exact=False)
+    def then(self, step: Step, description: str, partitions: Sequence[Partition] | None = None) -> "PhysicalPlan":
+        """A node that applies a step to all partitions, or to those given, and drops the rest."""
+        return self.becoming(_applied(step, self.partitions if partitions is None else partitions), description)
 
-    def pruning(self, kept: Iterable[Piece]) -> str:
-        read = len({piece.slot for piece in kept if not piece.copies})
+    def with_step(self, step: Step) -> "PhysicalPlan":
+        """The same node with a last step that keeps every row."""
+        return replace(self, partitions=_applied(step, self.partitions))
+
+    def becoming(self, partitions: Sequence[Partition], description: str) -> "PhysicalPlan":
+        """A node above this one, with the same slots."""
+        return PhysicalPlan(partitions, self.slots, self.partitioning, self.is_stored, description, (self,))
+
+    def pruning(self, kept: Iterable[Partition]) -> str:
+        read = len({partition.slot for partition in kept if not partition.copies})
         return f"{self.slots - read} of {self.slots} slots pruned"
 
-    def explain(self, depth: int = 0) -> str:
-        return "\n".join(["  " * depth + self.description, *(layout.explain(depth + 1) for layout in self.inputs)])
+    def walk(self, past_exchanges: bool = True) -> Iterator["PhysicalPlan"]:
+        """Each node once, also one that several others read."""
+        seen, pending = set(), [self]
+        while pending:
+            if (node := pending.pop()) not in seen:
+                seen.add(node)
+                yield node
+                pending += node.inputs[::-1] if past_exchanges or node.exchange is None else ()
+
+    def pending_exchanges(self) -> list["Exchange"]:
+        """Those that the partitions read, and that have not run yet."""
+        found = (node.exchange for node in self.walk(past_exchanges=False))
+        return list(dict.fromkeys(each for each in found if each and each.output.buckets is None))
 
 
-class Exchange(Protocol):
-    """The steps that must run before planning can go on. A query runs them at once; `explain` only imagines them."""
+@dataclass(frozen=True, eq=False)
+class Exchange:
+    """Each partition of the input writes its rows once, grouped by slot if there is a partitioning."""
 
-    @property
-    def workers(self) -> int: ...
-
-    @property
-    def threads(self) -> int: ...
-
-    @property
-    def memory_limit(self) -> int:
-        """The least of any worker."""
-
-    @property
-    def batch_bytes(self) -> int:
-        """The most that the memory limit allows in one batch. A piece may be twice that."""
-
-    def store(self, layout: Layout, schema: Schema) -> Layout:
-        """The same home rows, where any task can read them."""
-
-    def repartition(self, inputs: Sequence[tuple[Layout, Schema]], partitioning: Partitioning) -> list[Layout]:
-        """All inputs under one partitioning, which is fitted to them if need be. Each piece is one batch."""
-
-    def count(self, layout: Layout, enough: int | None) -> list[int]:
-        """The rows of each home piece, or at least `enough`."""
+    input: PhysicalPlan
+    schema: Schema
+    partitioning: Partitioning | None
+    output: ExchangeOutput = field(default_factory=ExchangeOutput)
 
 
-class Lower(Protocol):
-    def __call__(self, node: Node, needed: frozenset[str], exchange: Exchange) -> Layout: ...
+def _applied(step: Step, partitions: Iterable[Partition]) -> list[Partition]:
+    return [partition._replace(operator=Apply(partition.operator, step)) for partition in partitions]
 
 
-def by_slot(pieces: Iterable[Piece]) -> dict[int, list[Piece]]:
+def by_slot(partitions: Iterable[Partition]) -> dict[int, list[Partition]]:
     slots = defaultdict(list)
-    for piece in pieces:
-        slots[piece.slot].append(piece)
+    for partition in partitions:
+        slots[partition.slot].append(partition)
     return dict(slots)
 
 
-def weight(rows: int, size: int) -> int:
-    """What rows of that many bytes count for against the memory limit."""
-    return size + ROW_OVERHEAD * rows
-
-
-def slots_for(layouts: Iterable[Layout], exchange: Exchange) -> int:
-    """For the largest of them."""
-    sizes = [(sum(piece.rows for piece in layout.home), layout.bytes) for layout in layouts]
-    to_fit = -(-max(weight(*size) for size in sizes) // exchange.batch_bytes)
-    return max(default_slots(max(size for _, size in sizes), exchange.threads), min(to_fit, MAX_SLOTS))
-
-
-def bounded(parts: Iterable[tuple[T, int, int]], batch_bytes: int) -> Iterator[list[T]]:
-    """Runs of parts, given with their rows and bytes, that are small enough for one batch."""
-    group: list[T] = []
-    rows = size = 0
-    for part, part_rows, part_bytes in parts:
-        rows, size = rows + part_rows, size + part_bytes
-        if group and (size > PIECE_BYTES or rows > PIECE_ROWS or weight(rows, size) > 2 * batch_bytes):
-            yield group
-            group, rows, size = [], part_rows, part_bytes
-        group.append(part)
-    if group:
-        yield group
-
-
-def merged(pieces: Sequence[Piece], schema: Schema, batch_bytes: int) -> list[Piece]:
-    """As few pieces as are still small enough, each of one batch."""
+def merged(partitions: Sequence[Partition], schema: Schema, batch_bytes: int) -> list[Partition]:
+    """As few partitions as are still small enough, each of one batch."""
     return [
         group[0]._replace(
-            operator=as_one_batch([piece.operator for piece in group], schema),
-            rows=sum(piece.rows for piece in group),
-            bytes=sum(piece.bytes for piece in group),
-            extent=union(piece.extent for piece in group),
+            operator=as_one_batch([partition.operator for partition in group], schema),
+            rows=sum(partition.rows for partition in group),
+            bytes=sum(partition.bytes for partition in group),
+            extent=union(partition.extent for partition in group),
         )
-        for group in bounded(((piece, piece.rows, piece.bytes) for piece in pieces), batch_bytes)
+        for group in bounded(((each, each.rows, each.bytes) for each in partitions), batch_bytes)
     ]
 
 
-def as_held(pieces: Sequence[Piece], schema: Schema, exchange: Exchange) -> list[Held]:
-    """As the side of a join that others stream past."""
-    return [Held(piece.operator, piece.bytes) for piece in merged(pieces, schema, exchange.batch_bytes)]
+def chained(partitions: Iterable[Partition]) -> Chain:
+    return Chain([partition.operator for partition in partitions])
 
 
-def chained(pieces: Iterable[Piece]) -> Chain:
-    return Chain([piece.operator for piece in pieces])
+def one_partition(operator: Operator, slot: int, inputs: Sequence[Partition], more_bytes: int = 0) -> Partition:
+    """For an operator that reads all these partitions of a slot, and may add to their size."""
+    rows, size = sum(each.rows for each in inputs), sum(each.bytes for each in inputs)
+    return Partition(operator, slot, False, rows, size + more_bytes, EVERYWHERE)
 
 
-def one_piece(operator: Operator, slot: int, pieces: Sequence[Piece], more_bytes: int = 0) -> Piece:
-    """For an operator that reads all these pieces of a slot, and may add to their size."""
-    rows, size = sum(piece.rows for piece in pieces), sum(piece.bytes for piece in pieces)
-    return Piece(operator, slot, False, rows, size + more_bytes, EVERYWHERE)
-
-
-def stored(layout: Layout, schema: Schema, exchange: Exchange) -> Layout:
-    return layout if layout.is_stored else exchange.store(layout, schema)
-
-
-def arranged(layout: Layout, schema: Schema) -> Layout:
-    """A freshly moved layout with each piece's rows in the order of a slot."""
-    assert layout.partitioning is not None
-    return replace(layout, pieces=layout.then(Arrange(layout.partitioning, schema), "").pieces)
+def arranged(plan: PhysicalPlan, schema: Schema) -> PhysicalPlan:
+    """Freshly moved rows, with each batch in the order of a slot."""
+    assert plan.partitioning is not None
+    return plan.with_step(Arrange(plan.partitioning, schema))

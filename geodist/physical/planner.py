@@ -1,5 +1,6 @@
-"""Turns a plan into pieces of work, reading only the columns that are needed and the files that can match."""
+"""Turns a logical plan into a physical one, which reads only the needed columns and the files that can match."""
 
+import uuid
 from dataclasses import replace
 
 import numpy as np
@@ -10,164 +11,181 @@ from geodist.kernels.buckets import group_rows
 from geodist.kernels.key_table import build_table, hashed
 from geodist.operators.base import Apply, Step
 from geodist.operators.columns import Cast, Compute, KeepWhere
+from geodist.operators.editing import FILE_NUMBERS
 from geodist.operators.key_join import KeepKeys
 from geodist.operators.parts import SplitParts
+from geodist.operators.profiling import Measure
 from geodist.operators.regions import CountRead, CutAt, KeepInBox, KeepMatching
+from geodist.operators.scans import ReadFiles
 from geodist.partitioning.keyed import KeyPartitioning
 from geodist.partitioning.keys import encode, split_keys
 from geodist.partitioning.tilings import CellGrid
-from geodist.physical.aggregates import lower_group
-from geodist.physical.few_rows import lower_rows, lower_single
-from geodist.physical.joins.cross import CrossJoin, lower_cross_join
-from geodist.physical.joins.hash import lower_key_join
-from geodist.physical.joins.spatial import lower_spatial_join
-from geodist.physical.numbering import Lowered, lower_with_numbers
-from geodist.physical.ordering import lower_limit, lower_offset, lower_sample, lower_sort
-from geodist.physical.plan import EVERYWHERE, Exchange, Layout
-from geodist.physical.profiling import Measuring
-from geodist.physical.scans import lower_read, lower_scan
-from geodist.physical.windows import lower_window
+from geodist.physical.aggregates import plan_group
+from geodist.physical.exchanges import repartition
+from geodist.physical.few_rows import plan_rows, plan_single
+from geodist.physical.joins.cross import plan_cross_join
+from geodist.physical.joins.hash import plan_hash_join
+from geodist.physical.joins.spatial import plan_spatial_join
+from geodist.physical.numbering import Planned, plan_with_numbers, with_numbers
+from geodist.physical.ordering import plan_limit, plan_offset, plan_sample
+from geodist.physical.plan import EVERYWHERE, PhysicalPlan
+from geodist.physical.planning import Planner, Planning, together
+from geodist.physical.scans import plan_read, plan_scan
+from geodist.physical.sorting import plan_sort
+from geodist.physical.windows import plan_window
 from geodist.plan import join_nodes, nodes
+from geodist.plan.editing import NumberedScan
 
 _ROWS_FOR_A_KEY = 16
 
 
-def lower(node: nodes.Node, needed: frozenset[str], exchange: Exchange) -> Layout:
-    """The batches of the result have at least the needed columns."""
-    layout = _lower(node, needed, exchange)
-    return exchange.measured(layout) if isinstance(exchange, Measuring) else layout
-
-
-def _lower(node: nodes.Node, needed: frozenset[str], exchange: Exchange) -> Layout:
-    def lower_input(input: nodes.Node, *also: str) -> Layout:
-        return lower(input, needed.union(also), exchange)
+async def plan_node(node: nodes.Node, needed: frozenset[str], planner: Planner) -> PhysicalPlan:
+    def plan_input(input: nodes.Node, *also: str) -> Planning[PhysicalPlan]:
+        return planner.plan(input, needed.union(also))
 
     match node:
         case nodes.Scan():
-            return lower_scan(node, needed)
+            return plan_scan(node.folder.store, node.name, node.table, needed)
+        case NumberedScan():
+            return with_numbers(plan_scan(node.store, node.name, node.table, needed), node.number, FILE_NUMBERS)
         case nodes.Read():
-            return lower_read(node, needed)
+            return plan_read(node, needed)
         case nodes.Rows():
-            return lower_rows(node)
-        case Lowered():
-            return node.layout
+            return plan_rows(node)
+        case Planned():
+            return node.plan
         case nodes.WithNumbers():
-            return lower_with_numbers(node, needed, exchange, lower)
+            return await plan_with_numbers(node, needed, planner)
         case nodes.Project():
-            return _project(node, needed, exchange)
+            return await _project(node, needed, planner)
         case nodes.Filter(input, condition):
-            text = " ".join(condition.expression.result.name.split())
-            return lower_input(input, *condition.expression.names).then(KeepWhere(condition), f"Filter {text[:200]}")
+            plan, text = await plan_input(input, *condition.expression.names), condition.expression.result.name
+            return plan.then(KeepWhere(condition), f"Filter {' '.join(text.split())[:200]}")
         case nodes.Lookup():
-            return _lookup(node, needed, exchange)
+            return await _lookup(node, needed, planner)
         case nodes.BoxFilter(input, box, predicate):
-            step = KeepInBox(node.geometry, box, predicate == "within")
-            return _pruned(lower_input(input, node.geometry), box, step.within, step, f"Filter box {predicate} {box}")
+            plan, step = await plan_input(input, node.geometry), KeepInBox(node.geometry, box, predicate == "within")
+            return _pruned(plan, box, step.within, step, f"Filter box {predicate} {box}")
         case nodes.GeometryFilter(input, geometry, predicate):
+            plan, matching = await plan_input(input, node.geometry), KeepMatching(node.geometry, geometry, predicate)
             extent = extent_of(wkb.survey(wkb.from_bytes(geometry)).boxes)
-            matching = KeepMatching(node.geometry, geometry, predicate)
-            return _pruned(lower_input(input, node.geometry), extent, False, matching, f"Filter geometry {predicate}")
+            return _pruned(plan, extent, False, matching, f"Filter geometry {predicate}")
         case nodes.Cut(input, region, table):
-            layout = lower_input(input, node.geometry)
+            plan, cut = await plan_input(input, node.geometry), CutAt(node.geometry, region, node.schema.crs, table)
             # The rows have new boxes, so their slots no longer follow from them.
-            return replace(
-                layout.then(CutAt(node.geometry, region, node.schema.crs, table), "Cut", layout.home), partitioning=None
-            )
+            return replace(plan.then(cut, "Cut", plan.home), partitioning=None)
         case nodes.Explode(input, column):
-            layout = lower_input(input, column)
-            return replace(layout.then(SplitParts(column), f"Dump {column}", layout.home), partitioning=None)
+            plan = await plan_input(input, column)
+            return replace(plan.then(SplitParts(column), f"Dump {column}", plan.home), partitioning=None)
         case nodes.Counted(input, table):
-            return lower_input(input, node.geometry).then(CountRead(node.geometry, table), "Drop missing geometry")
+            plan = await plan_input(input, node.geometry)
+            return plan.then(CountRead(node.geometry, table), "Drop missing geometry")
         case nodes.Repartition(input, target):
             schema = node.schema.keeping(needed.union(target.needs(node.schema)))
-            layout = lower_input(input, *schema.names)
-            is_there = layout.partitioning == target and target.needs(schema)
-            return layout if is_there else exchange.repartition([(layout, schema)], target)[0]
+            plan = await plan_input(input, *schema.names)
+            is_there = plan.partitioning == target and target.needs(schema)
+            return plan if is_there else (await repartition([(plan, schema)], target, planner.sizing()))[0]
         case nodes.Sort():
-            return lower_sort(node, needed, exchange, lower)
+            return await plan_sort(node, needed, planner)
         case nodes.Limit():
-            return lower_limit(node, needed, exchange, lower)
+            return await plan_limit(node, needed, planner)
         case nodes.Offset():
-            return lower_offset(node, needed, exchange, lower)
+            return await plan_offset(node, needed, planner)
         case nodes.Single():
-            return lower_single(node, needed, exchange, lower)
+            return await plan_single(node, needed, planner)
         case nodes.Window():
-            return lower_window(node, needed, exchange, lower)
-        case CrossJoin():
-            return lower_cross_join(node, needed, exchange, lower)
+            return await plan_window(node, needed, planner)
         case nodes.Sample():
-            return lower_sample(node, needed, exchange, lower)
+            return await plan_sample(node, needed, planner)
         case nodes.Group():
-            return lower_group(node, exchange, lower)
+            return await plan_group(node, planner)
         case join_nodes.Union():
-            return _union(node, needed, exchange)
+            return await _union(node, needed, planner)
+        case join_nodes.CrossJoin():
+            return await plan_cross_join(node, needed, planner)
         case join_nodes.KeyJoin():
-            return lower_key_join(node, needed, exchange, lower)
+            return await plan_hash_join(node, needed, planner)
         case join_nodes.SpatialJoin():
-            return lower_spatial_join(node, needed, exchange, lower)
+            return await plan_spatial_join(node, needed, planner)
     raise AssertionError(node)
 
 
-def _project(node: nodes.Project, needed: frozenset[str], exchange: Exchange) -> Layout:
+async def plan_profiled(node: nodes.Node, needed: frozenset[str], planner: Planner) -> PhysicalPlan:
+    """Like `plan_node`, but each partition notes its rows and time as it runs."""
+    plan, step = await plan_node(node, needed, planner), uuid.uuid4().hex
+    # Whole files stay as they are, since joins use their resident indexes.
+    if plan.profile is not None or plan.exchange or any(isinstance(p.operator, ReadFiles) for p in plan.partitions):
+        return plan
+    names = [f"{step}.{number}" for number in range(len(plan.partitions))]
+    measured = [p._replace(operator=Measure(p.operator, name)) for p, name in zip(plan.partitions, names, strict=True)]
+    return replace(plan, partitions=measured, profile=[n for n, p in zip(names, measured, strict=True) if not p.copies])
+
+
+async def _project(node: nodes.Project, needed: frozenset[str], planner: Planner) -> PhysicalPlan:
     outputs = {name: expression for name, expression in node.outputs.items() if name in needed}
-    layout = lower(node.input, frozenset().union(*(expression.names for expression in outputs.values())), exchange)
-    pieces = layout.pieces if node.keeps_geometry else [piece._replace(extent=EVERYWHERE) for piece in layout.home]
+    plan = await planner.plan(node.input, frozenset().union(*(expression.names for expression in outputs.values())))
+    partitions = (
+        plan.partitions if node.keeps_geometry else [partition._replace(extent=EVERYWHERE) for partition in plan.home]
+    )
     changed = {name: e.result.name for name, e in outputs.items() if node.sources.get(name) != name}
     description = "Select " + ", ".join(f"{changed[name]} AS {name}" if name in changed else name for name in outputs)
-    projected = layout.then(Compute(outputs), description, pieces) if changed else layout.becoming(pieces, description)
-    return replace(projected, partitioning=node.carried(layout.partitioning), is_exact=layout.is_exact)
+    projected = (
+        plan.then(Compute(outputs), description, partitions) if changed else plan.becoming(partitions, description)
+    )
+    return replace(projected, partitioning=node.carried(plan.partitioning), is_exact=plan.is_exact)
 
 
-def _lookup(node: nodes.Lookup, needed: frozenset[str], exchange: Exchange) -> Layout:
+async def _lookup(node: nodes.Lookup, needed: frozenset[str], planner: Planner) -> PhysicalPlan:
     stored = node.input.partitioning if isinstance(node.input, nodes.Scan) else None
     order = stored.keys if isinstance(stored, KeyPartitioning) else ()
     order = order if order[: len(node.names)] == node.names else ()
-    layout = lower(node.input, needed.union(node.names, order), exchange)
+    plan = await planner.plan(node.input, needed.union(node.names, order))
     first_rows = build_table(hashed(encode(node.keys))).first_rows
     distinct = np.flatnonzero(first_rows == np.arange(len(first_rows)))
     keys = [column.take(distinct) for column in node.keys]
 
-    partitioning = layout.partitioning
+    partitioning = plan.partitioning
     if isinstance(partitioning, KeyPartitioning) and set(partitioning.keys) <= set(node.names):
         slots = partitioning.slots_of([keys[node.names.index(name)] for name in partitioning.keys])
-        rows, starts = group_rows(slots.astype(np.int32), layout.slots)
+        rows, starts = group_rows(slots.astype(np.int32), plan.slots)
         shares = split_keys(encode([column.take(rows) for column in keys]), starts)
     else:
-        shares = [encode(keys)] * layout.slots
-    pieces = []
-    for piece in layout.pieces:
-        if count := len(shares[piece.slot].has_null):
-            operator = Apply(piece.operator, KeepKeys(node.names, shares[piece.slot], order))
+        shares = [encode(keys)] * plan.slots
+    partitions = []
+    for partition in plan.partitions:
+        if count := len(shares[partition.slot].has_null):
+            operator = Apply(partition.operator, KeepKeys(node.names, shares[partition.slot], order))
             # A guess: most look-ups are for keys with few rows.
             size = (
-                piece.bytes * min(count * _ROWS_FOR_A_KEY, piece.rows) // max(piece.rows, 1) if order else piece.bytes
+                partition.bytes * min(count * _ROWS_FOR_A_KEY, partition.rows) // max(partition.rows, 1)
+                if order
+                else partition.bytes
             )
-            pieces.append(piece._replace(operator=operator, bytes=size))
+            partitions.append(partition._replace(operator=operator, bytes=size))
     how = "key order" if order else "scan"
-    return layout.becoming(
-        pieces, f"Look up {len(distinct):,} values of {', '.join(node.names)} by {how}: {layout.pruning(pieces)}"
+    return plan.becoming(
+        partitions, f"Look up {len(distinct):,} values of {', '.join(node.names)} by {how}: {plan.pruning(partitions)}"
     )
 
 
-def _union(node: join_nodes.Union, needed: frozenset[str], exchange: Exchange) -> Layout:
-    layouts, pieces, slots = [], [], 0
-    for input in (node.left, node.right):
-        layout = lower(input, needed, exchange)
+async def _union(node: join_nodes.Union, needed: frozenset[str], planner: Planner) -> PhysicalPlan:
+    inputs, partitions, slots = (node.left, node.right), [], 0
+    plans = await together(*(planner.plan(input, needed) for input in inputs))
+    for input, plan in zip(inputs, plans, strict=True):
         casts = {name: node.schema[name].type for name in needed if node.schema[name].type != input.schema[name].type}
         same_geometry = input.schema.geometry == node.schema.geometry
-        pieces += [
-            piece._replace(slot=slots + piece.slot, extent=piece.extent if same_geometry else EVERYWHERE)
-            for piece in (layout.then(Cast(casts), "") if casts else layout).home
+        partitions += [
+            partition._replace(slot=slots + partition.slot, extent=partition.extent if same_geometry else EVERYWHERE)
+            for partition in (plan.with_step(Cast(casts)) if casts else plan).home
         ]
-        slots += layout.slots
-        layouts.append(layout)
-    is_stored, is_exact = all(each.is_stored for each in layouts), all(each.is_exact for each in layouts)
-    return Layout(pieces, slots, None, is_stored, "Union", tuple(layouts), is_exact)
+        slots += plan.slots
+    is_stored, is_exact = all(each.is_stored for each in plans), all(each.is_exact for each in plans)
+    return PhysicalPlan(partitions, slots, None, is_stored, "Union", tuple(plans), is_exact)
 
 
-def _pruned(layout: Layout, window: Extent, is_inside: bool, step: Step, description: str) -> Layout:
-    kept = [piece for piece in layout.pieces if meet(piece.extent, window)]
-    if isinstance(grid := layout.partitioning, CellGrid) and window is not None:
+def _pruned(plan: PhysicalPlan, window: Extent, is_inside: bool, step: Step, description: str) -> PhysicalPlan:
+    kept = [partition for partition in plan.partitions if meet(partition.extent, window)]
+    if isinstance(grid := plan.partitioning, CellGrid) and window is not None:
         # A slot's cells lie all over the grid, so its extent says little. A matching row stays near the window.
         kept = [p for p in kept if grid.is_near(p.slot, window, 0 if is_inside else p.longest_side)]
-    return layout.then(step, f"{description}: {layout.pruning(kept)}", kept)
+    return plan.then(step, f"{description}: {plan.pruning(kept)}", kept)

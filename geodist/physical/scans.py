@@ -1,9 +1,9 @@
-"""Lowers the reading of stored tables and of files."""
+"""Plans the reading of stored tables and of files."""
 
 from geodist.operators.blocks import FileBlock
 from geodist.operators.scans import ReadChunk, ReadFiles
 from geodist.partitioning.keyed import KeyPartitioning
-from geodist.physical.plan import EVERYWHERE, Layout, Piece
+from geodist.physical.plan import EVERYWHERE, Partition, PhysicalPlan
 from geodist.plan import nodes
 from geodist.storage.manifest import StoredTable
 from geodist.storage.slot_files import SlotFile
@@ -15,11 +15,10 @@ def file_block(store: Store, table: StoredTable, file: SlotFile) -> FileBlock:
     return FileBlock((f"{store.root}/{file.path}",), (file,), table.schema, ordered, store)
 
 
-def lower_scan(scan: nodes.Scan, needed: frozenset[str]) -> Layout:
-    table, store = scan.table, scan.folder.store
-    read = {i: name for i, name in enumerate(table.schema.names) if name in needed}
-    pieces = [
-        Piece(
+def plan_scan(store: Store, name: str, table: StoredTable, needed: frozenset[str]) -> PhysicalPlan:
+    read = {i: column for i, column in enumerate(table.schema.names) if column in needed}
+    partitions = [
+        Partition(
             ReadFiles(file_block(store, table, file), needed),
             file.slot,
             file.copies,
@@ -31,14 +30,16 @@ def lower_scan(scan: nodes.Scan, needed: frozenset[str]) -> Layout:
         for file in table.files
     ]
     columns = ", ".join(read.values()) or "no columns"
-    description = f"Scan {scan.name}: {table.rows:,} rows, {table.partitioning}, reads {columns}"
-    return Layout(pieces, table.partitioning.slot_count, table.partitioning, True, description, is_exact=True)
+    description = f"Scan {name}: {table.rows:,} rows, {table.partitioning}, reads {columns}"
+    return PhysicalPlan(
+        partitions, table.partitioning.slot_count, table.partitioning, True, description, is_exact=True, table=name
+    )
 
 
-def lower_read(read: nodes.Read, needed: frozenset[str]) -> Layout:
+def plan_read(read: nodes.Read, needed: frozenset[str]) -> PhysicalPlan:
     schema = read.schema.keeping(needed)
-    pieces = [
-        Piece(ReadChunk(chunk, schema), number, False, chunk.place.rows, chunk.place.bytes, EVERYWHERE)
+    partitions = [
+        Partition(ReadChunk(chunk, schema), number, False, chunk.place.rows, chunk.place.bytes, EVERYWHERE)
         for number, chunk in enumerate(read.source.chunks)
     ]
-    return Layout(pieces, max(len(pieces), 1), None, False, f"Read {read.source.origin}")
+    return PhysicalPlan(partitions, max(len(partitions), 1), None, False, f"Read {read.source.origin}")

@@ -1,7 +1,7 @@
-"""Lowers the union aggregate as a tree over space.
+"""Plans the union aggregate as a tree over space.
 
-Each round unites neighbours piece by piece. Only what reaches another piece's extent goes on to the next, which has
-a quarter as many pieces. The last round goes by group. Settled parts never meet GEOS again.
+Each round unites neighbours within each partition. Only what reaches another partition's extent goes on to the next
+round, which has a quarter as many partitions. The last round goes by group. Settled parts never meet GEOS again.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,93 +17,103 @@ from geodist.kernels.boxes import Boxes
 from geodist.operators.aggregates import Union
 from geodist.operators.expressions import Reference
 from geodist.operators.unions import GROUP, PARTS, AttachUnions, IntoParts, KeepSettled, LabelGroups, UniteNeighbours
-from geodist.partitioning.base import MAX_SLOTS, default_slots
+from geodist.partitioning.base import MAX_SLOTS, Partitioning, default_slots
 from geodist.partitioning.keyed import Hash
 from geodist.partitioning.tilings import AdaptiveGrid
-from geodist.physical.plan import Exchange, Layout, Piece, by_slot, chained, one_piece, slots_for
+from geodist.physical.exchanges import materialize, repartition
+from geodist.physical.plan import Partition, PhysicalPlan, by_slot, chained, one_partition
+from geodist.physical.planning import Planner
+from geodist.settings import settings
 
 _FAN_IN = 4
-_LEAST_BYTES = 128 << 10  # Worth a task. GEOS takes far longer over a byte than moving it does.
 _ORIGINS = 1 << 32  # For each round.
 
 
-def settled_parts(
-    layout: Layout, geometry: str | None, keys: tuple[str, ...], union: Union, exchange: Exchange
-) -> Layout:
-    """`geometry` is the column that the layout's extents are of."""
+async def settled_parts(
+    plan: PhysicalPlan, geometry: str | None, keys: tuple[str, ...], union: Union, planner: Planner
+) -> PhysicalPlan:
+    """`geometry` is the column that the plan's extents are of."""
     is_column = isinstance(union.geometry, Reference) and union.geometry.result.name == geometry
-    is_tiled = is_column and isinstance(layout.partitioning, AdaptiveGrid)
-    layout = layout.then(IntoParts(keys, union), f"Split {union.geometry.result.name[:200]} into parts", layout.home)
-    if is_tiled and layout.bytes < 2 * _LEAST_BYTES:
-        layout = _as_one(layout)
-    elif not is_tiled or len(layout.home) < min(exchange.threads, layout.bytes // _LEAST_BYTES):
-        layout = exchange.store(layout, PARTS)
-        slots = max(_slots(layout, exchange), slots_for([layout], exchange))
-        layout = exchange.repartition([(layout, PARTS)], AdaptiveGrid(slots))[0] if slots > 1 else _as_one(layout)
+    is_tiled = is_column and isinstance(plan.partitioning, AdaptiveGrid)
+    plan = plan.then(IntoParts(keys, union), f"Split {union.geometry.result.name[:200]} into parts", plan.home)
+    if is_tiled and plan.bytes < 2 * settings.union_task_bytes:
+        plan = _as_one(plan)
+    elif not is_tiled or len(plan.home) < min(planner.threads, plan.bytes // settings.union_task_bytes):
+        plan = await materialize(plan, PARTS)
+        slots = max(_slots(plan, planner), planner.slots_for(plan))
+        plan = await _moved(plan, AdaptiveGrid(slots), planner) if slots > 1 else _as_one(plan)
 
-    rounds: list[Layout] = []
-    while len(layout.home) > 1:
-        count = len(layout.home)
-        done = exchange.store(_united(layout, len(rounds)), PARTS)
+    rounds: list[PhysicalPlan] = []
+    while len(plan.home) > 1:
+        count = len(plan.home)
+        done = await materialize(_united(plan, len(rounds)), PARTS)
         rounds.append(done.then(KeepSettled(True), "Keep the settled parts"))
-        layout = exchange.store(done.then(KeepSettled(False), "Keep the parts at borders"), PARTS)
-        slots = min(ceil(count / _FAN_IN), ceil(layout.bytes / _LEAST_BYTES))
+        plan = await materialize(done.then(KeepSettled(False), "Keep the parts at borders"), PARTS)
+        slots = min(ceil(count / _FAN_IN), ceil(plan.bytes / settings.union_task_bytes))
         if slots > 1:
-            layout = _by_slot(exchange.repartition([(layout, PARTS)], AdaptiveGrid(slots))[0])
+            plan = _by_slot(await _moved(plan, AdaptiveGrid(slots), planner))
             continue
-        if keys and (slots := _slots(layout, exchange)) > 1:
-            layout = _by_slot(exchange.repartition([(layout, PARTS)], Hash(GROUP, slots))[0])
-            layout = replace(layout, pieces=[piece._replace(extent=None) for piece in layout.pieces])
+        if keys and (slots := _slots(plan, planner)) > 1:
+            plan = _by_slot(await _moved(plan, Hash(GROUP, slots), planner))
+            plan = replace(plan, partitions=[partition._replace(extent=None) for partition in plan.partitions])
             break
-        layout = _as_one(layout)
-    last = _united(layout, len(rounds))
-    pieces = [piece for each in (*rounds, last) for piece in each.home]
-    numbered = [piece._replace(slot=number % MAX_SLOTS) for number, piece in enumerate(pieces)]
-    return replace(last, pieces=numbered, slots=max(1, min(len(pieces), MAX_SLOTS)), partitioning=None)
+        plan = _as_one(plan)
+    last = _united(plan, len(rounds))
+    partitions = [partition for each in (*rounds, last) for partition in each.home]
+    numbered = [partition._replace(slot=number % MAX_SLOTS) for number, partition in enumerate(partitions)]
+    return replace(last, partitions=numbered, slots=max(1, min(len(partitions), MAX_SLOTS)), partitioning=None)
 
 
-def with_unions(
-    groups: Layout, schema: Schema, keys: tuple[str, ...], parts: Mapping[str, Layout], exchange: Exchange
-) -> Layout:
+async def with_unions(
+    groups: PhysicalPlan, schema: Schema, keys: tuple[str, ...], parts: Mapping[str, PhysicalPlan], planner: Planner
+) -> PhysicalPlan:
     """Brings each group's row and its parts together."""
     labelled = groups.then(LabelGroups(keys), "Label the groups")
     schema = Schema((*schema.columns, Column(GROUP, PARTS[GROUP].type)), None)
     unplaced = Schema(PARTS.columns, None)
-    count = default_slots(sum(layout.bytes for layout in parts.values()), exchange.threads) if keys else 1
-    inputs = [(labelled, schema), *((layout, unplaced) for layout in parts.values())]
-    rows, *moved = exchange.repartition(inputs, Hash(GROUP, count))
-    shares = {name: by_slot(layout.home) for name, layout in zip(parts, moved, strict=True)}
-    pieces = []
-    for slot, held in by_slot(rows.home).items():
+    count = default_slots(sum(plan.bytes for plan in parts.values()), planner.threads) if keys else 1
+    inputs = [(labelled, schema), *((plan, unplaced) for plan in parts.values())]
+    rows, *moved = await repartition(inputs, Hash(GROUP, count), planner)
+    shares = {name: by_slot(plan.home) for name, plan in zip(parts, moved, strict=True)}
+    partitions = []
+    for slot, group in by_slot(rows.home).items():
         own = {name: share.get(slot, []) for name, share in shares.items()}
-        operator = AttachUnions(chained(held), {name: chained(share) for name, share in own.items()})
-        pieces.append(one_piece(operator, slot, held, sum(piece.bytes for share in own.values() for piece in share)))
-    return Layout(pieces, rows.slots, None, False, "Collect each group's parts", (rows, *moved))
+        operator = AttachUnions(chained(group), {name: chained(share) for name, share in own.items()})
+        partitions.append(
+            one_partition(operator, slot, group, sum(partition.bytes for share in own.values() for partition in share))
+        )
+    return PhysicalPlan(partitions, rows.slots, None, False, "Collect each group's parts", (rows, *moved))
 
 
-def _slots(layout: Layout, exchange: Exchange) -> int:
-    return min(_FAN_IN * exchange.threads, layout.bytes // _LEAST_BYTES, MAX_SLOTS)
+async def _moved(plan: PhysicalPlan, target: Partitioning, planner: Planner) -> PhysicalPlan:
+    return (await repartition([(plan, PARTS)], target, planner.sizing()))[0]
 
 
-def _joined(pieces: Sequence[Piece]) -> Piece:
-    extent = union_of_extents(piece.extent for piece in pieces)
-    return one_piece(chained(pieces), pieces[0].slot, pieces)._replace(extent=extent)
+def _slots(plan: PhysicalPlan, planner: Planner) -> int:
+    return min(_FAN_IN * planner.threads, plan.bytes // settings.union_task_bytes, MAX_SLOTS)
 
 
-def _by_slot(layout: Layout) -> Layout:
-    return replace(layout, pieces=[_joined(held) for held in by_slot(layout.home).values()])
+def _joined(partitions: Sequence[Partition]) -> Partition:
+    extent = union_of_extents(partition.extent for partition in partitions)
+    return one_partition(chained(partitions), partitions[0].slot, partitions)._replace(extent=extent)
 
 
-def _as_one(layout: Layout) -> Layout:
-    return replace(layout, pieces=[_joined(layout.home)] if layout.home else [])
+def _by_slot(plan: PhysicalPlan) -> PhysicalPlan:
+    return replace(plan, partitions=[_joined(group) for group in by_slot(plan.home).values()])
 
 
-def _united(layout: Layout, round: int) -> Layout:
-    extents = np.array([piece.extent or (np.nan,) * 4 for piece in layout.home]).reshape(-1, 4)
-    pieces = []
-    for number, piece in enumerate(layout.home):
-        near = meeting(Boxes(*extents.T), piece.extent)
+def _as_one(plan: PhysicalPlan) -> PhysicalPlan:
+    return replace(plan, partitions=[_joined(plan.home)] if plan.home else [])
+
+
+def _united(plan: PhysicalPlan, round: int) -> PhysicalPlan:
+    extents = np.array([partition.extent or (np.nan,) * 4 for partition in plan.home]).reshape(-1, 4)
+    partitions = []
+    for number, partition in enumerate(plan.home):
+        near = meeting(Boxes(*extents.T), partition.extent)
         near[number] = False
-        operator = UniteNeighbours(piece.operator, Boxes(*extents[near].T), round * _ORIGINS + number, _LEAST_BYTES)
-        pieces.append(piece._replace(operator=operator))
-    return replace(layout.becoming(pieces, f"Unite neighbours in {len(pieces)} pieces"), is_stored=False)
+        operator = UniteNeighbours(
+            partition.operator, Boxes(*extents[near].T), round * _ORIGINS + number, settings.union_task_bytes
+        )
+        partitions.append(partition._replace(operator=operator))
+    return replace(plan.becoming(partitions, f"Unite neighbours in {len(partitions)} partitions"), is_stored=False)

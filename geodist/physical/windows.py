@@ -1,4 +1,4 @@
-"""Lowers window functions: rows with equal keys meet in one slot, and a task computes that slot."""
+"""Plans window functions: rows with equal keys meet in one slot, and a task computes that slot."""
 
 from dataclasses import replace
 
@@ -6,23 +6,25 @@ from geodist.operators.windows import ComputeWindows
 from geodist.partitioning.dealt import RoundRobin
 from geodist.partitioning.keyed import Hash, KeyPartitioning
 from geodist.partitioning.keys import kind_of
-from geodist.physical.plan import Exchange, Layout, Lower, by_slot, chained, one_piece
+from geodist.physical.exchanges import repartition
+from geodist.physical.plan import PhysicalPlan, by_slot, chained, one_partition
+from geodist.physical.planning import Planner
 from geodist.plan.nodes import Window
 
 
-def lower_window(node: Window, needed: frozenset[str], exchange: Exchange, lower: Lower) -> Layout:
+async def plan_window(node: Window, needed: frozenset[str], planner: Planner) -> PhysicalPlan:
     calls = {name: call for name, call in node.calls.items() if name in needed}
     if not calls:
-        return lower(node.input, needed, exchange)
+        return await planner.plan(node.input, needed)
     schema = node.input.schema.keeping(needed.union(node.keys, *(call.names for call in calls.values())))
-    layout = lower(node.input, frozenset(schema.names), exchange)
-    is_local = isinstance(layout.partitioning, KeyPartitioning) and set(layout.partitioning.keys) <= set(node.keys)
+    plan = await planner.plan(node.input, schema.names)
+    is_local = isinstance(plan.partitioning, KeyPartitioning) and set(plan.partitioning.keys) <= set(node.keys)
     if not is_local:
         hashable = [key for key in node.keys if kind_of(schema[key].type)]
-        [layout] = exchange.repartition([(layout, schema)], Hash(hashable) if hashable else RoundRobin(1))
-    pieces = [
-        one_piece(ComputeWindows(chained(held), schema, calls), slot, held, 8 * len(calls) * sum(p.rows for p in held))
-        for slot, held in by_slot(layout.home).items()
+        [plan] = await repartition([(plan, schema)], Hash(hashable) if hashable else RoundRobin(1), planner)
+    partitions = [
+        one_partition(ComputeWindows(chained(own), schema, calls), slot, own, 8 * len(calls) * sum(p.rows for p in own))
+        for slot, own in by_slot(plan.home).items()
     ]
-    description = f"Window by {', '.join(node.keys) or 'nothing'}" + ", slot by slot" * is_local
-    return replace(layout.becoming(pieces, description), is_stored=False, is_exact=layout.is_exact)
+    description = f"Window by {', '.join(node.keys) or 'nothing'}" + (", slot by slot" if is_local else "")
+    return replace(plan.becoming(partitions, description), is_stored=False, is_exact=plan.is_exact)

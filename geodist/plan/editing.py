@@ -9,13 +9,14 @@ from geodist.errors import GeodistError
 from geodist.geometry.crs import require_same_crs
 from geodist.geometry.schema import Column, Schema
 from geodist.operators import engine
-from geodist.operators.editing import FILE_NUMBERS, AsStored
+from geodist.operators.editing import AsStored
 from geodist.operators.expressions import Constant, Expression, Reference
 from geodist.partitioning.base import Partitioning
 from geodist.partitioning.keys import kind_of
-from geodist.physical.numbering import Lowered, with_numbers
-from geodist.physical.scans import lower_scan
+from geodist.partitioning.tilings import Tiling
 from geodist.plan.nodes import Node, Project, Read, Rows, Scan
+from geodist.storage.manifest import StoredTable
+from geodist.storage.store import Store
 from geodist.values.types import (
     HUGEINT,
     INTERVAL,
@@ -45,12 +46,20 @@ class UntypedColumns(GeodistError):
 
 
 @dataclass(frozen=True, eq=False)
-class NumberedScan(Lowered):
+class NumberedScan(Node):
     """A table's home rows, each with a number that tells its file and its place there."""
+
+    columns: Schema
+    store: Store
+    name: str
+    table: StoredTable
+
+    def derive_schema(self) -> Schema:
+        return self.columns
 
     @property
     def partitioning(self) -> Partitioning | None:
-        return self.layout.partitioning
+        return None if isinstance(self.table.partitioning, Tiling) else self.table.partitioning
 
     @property
     def number(self) -> str:
@@ -61,9 +70,8 @@ def numbered(scan: Scan) -> NumberedScan:
     number, schema = "#row", scan.schema
     while number in map(str.lower, schema.names):
         number += "#"
-    layout = with_numbers(lower_scan(scan, frozenset(schema.names)), number, FILE_NUMBERS)
     columns = replace(schema, columns=(*schema.columns, Column(number, pa.int64())))
-    return NumberedScan(columns, layout)
+    return NumberedScan(columns, scan.folder.store, scan.name, scan.table)
 
 
 def shaped_as(rows: Node, table: Scan) -> Node:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
+from geodist.operators.only_row import TOO_MANY_ROWS
 from geodist.operators.syntax import call
-from geodist.physical.few_rows import TOO_MANY_ROWS
 from geodist.plan.join_nodes import CrossJoin
 from geodist.plan.nodes import Node, Single
 from geodist.sql.aggregation import aggregate

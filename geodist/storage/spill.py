@@ -22,13 +22,13 @@ class Stream(NamedTuple):
 
 
 class Segment(NamedTuple):
-    source: Stream | pa.Table  # A table travels with the plan, and has no file.
+    source: Stream | pa.Table  # A table travels between tasks itself, and has no file.
     start: int
     rows: int
 
     def read(self) -> pa.Table:
         if not isinstance(stream := self.source, Stream):
-            return stream
+            return stream if self.rows == stream.num_rows else stream.slice(self.start, self.rows)
         with explained(f"Cannot read the scratch file {stream.path}", OSError):
             content = stream.store.span(stream.path, stream.start, stream.stop)
             table = pa.ipc.open_stream(content).read_all()
@@ -45,6 +45,11 @@ Spiller = Callable[[pa.Table, Sequence[int]], list[Segment]]  # Gives a segment 
 def read_all(segments: Sequence[Segment]) -> list[pa.Table]:
     stored = next((segment.source for segment in segments if isinstance(segment.source, Stream)), None)
     return stored.store.each(Segment.read, segments) if stored else [segment.read() for segment in segments]
+
+
+def in_memory(table: pa.Table, ends: Sequence[int]) -> list[Segment]:
+    """They share the table, and so are pickled with one copy of it."""
+    return [Segment(table, first, last - first) for first, last in pairwise([0, *ends])]
 
 
 def spill(table: pa.Table, scratch: Scratch) -> Segment:

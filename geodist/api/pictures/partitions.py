@@ -9,14 +9,12 @@ from matplotlib.figure import Figure
 
 from geodist.api.pictures.rows import as_text, aspect_of
 from geodist.api.session import Session
-from geodist.execution.job import draining
+from geodist.execution.task import Task
 from geodist.geometry.extents import union
 from geodist.kernels.jit import Box
 from geodist.operators.sinks import Count
 from geodist.partitioning.tilings import AdaptiveGrid, CellGrid, Cut
-from geodist.physical.exchanges import Shuffle
-from geodist.physical.plan import EVERYWHERE, Layout, by_slot
-from geodist.physical.planning import lay_out
+from geodist.physical.plan import EVERYWHERE, PhysicalPlan, by_slot
 from geodist.plan.nodes import Node
 
 _MOST_CELLS = 20_000
@@ -33,31 +31,33 @@ class _ShownOnce(Figure):
 def plot_partitions(session: Session, plan: Node) -> Figure:
     with session.job() as job:
         geometry = frozenset(filter(None, [plan.schema.geometry]))
-        layout = lay_out(plan, Shuffle(job), ordered=False, columns=geometry)
-        counts = [piece.rows for piece in layout.pieces]
-        if not layout.is_exact:
-            counts = job.run("count", [draining(piece, layout, Count()) for piece in layout.pieces])
-    rows = np.zeros((2, layout.slots), np.int64)
-    for piece, count in zip(layout.pieces, counts, strict=True):
-        rows[int(piece.copies), piece.slot] += count
+        physical = job.run_exchanges(job.plan(plan, ordered=False, columns=geometry))
+        counts = [partition.rows for partition in physical.partitions]
+        if not physical.is_exact:
+            counts = job.run(
+                "count", [Task.draining(partition, physical, Count()) for partition in physical.partitions]
+            )
+    rows = np.zeros((2, physical.slots), np.int64)
+    for partition, count in zip(physical.partitions, counts, strict=True):
+        rows[int(partition.copies), partition.slot] += count
     home, copies = rows
 
-    extent = union(piece.extent for piece in layout.home)
-    cells = list(_cells(layout, extent)) if geometry and extent and extent != EVERYWHERE else []
+    extent = union(partition.extent for partition in physical.home)
+    cells = list(_cells(physical, extent)) if geometry and extent and extent != EVERYWHERE else []
     figure = plt.figure(figsize=(12, 5.5), layout="constrained", FigureClass=_ShownOnce)
     axes = figure.subplots(1, 1 + bool(cells), squeeze=False)
     if cells and extent:
         ax, outlines = axes[0, 0], [[(a, b), (c, b), (c, d), (a, d)] for _, (a, b, c, d) in cells]
         shown = PolyCollection(outlines, array=home[[slot for slot, _ in cells]], cmap="Blues", edgecolor="0.3", lw=0.5)
         shown.set_clim(0, max(home.max(), 1) * 1.3)
-        shown.set_alpha(1 if isinstance(layout.partitioning, AdaptiveGrid | CellGrid) else 0.3)
+        shown.set_alpha(1 if isinstance(physical.partitioning, AdaptiveGrid | CellGrid) else 0.3)
         ax.add_collection(shown)
         ax.set(aspect=aspect_of(plan.schema, extent))
         ax.autoscale()
         for slot, (a, b, c, d) in cells if len(cells) <= _MOST_LABELS else ():
             ax.text((a + c) / 2, (b + d) / 2, str(slot), ha="center", va="center", fontsize=8)
         figure.colorbar(shown, ax=ax, label="rows in the slot", shrink=0.7)
-    bars, edges = axes[0, -1], np.arange(layout.slots + 1) - 0.5
+    bars, edges = axes[0, -1], np.arange(physical.slots + 1) - 0.5
     bars.stairs(home, edges, fill=True, label="home rows")
     if copies.any():
         bars.stairs(home + copies, edges, baseline=home, fill=True, label="copies")
@@ -65,13 +65,13 @@ def plot_partitions(session: Session, plan: Node) -> Figure:
     skew = home.max() / home.mean() if home.any() else 1
     bars.set(xlabel="slot", ylabel="rows", title=f"The largest slot has {skew:.2f} times the mean")
     bars.locator_params(integer=True, min_n_ticks=1)
-    figure.suptitle(f"{as_text(layout.partitioning or 'No partitioning', 110)}: {home.sum():,} rows")
+    figure.suptitle(f"{as_text(physical.partitioning or 'No partitioning', 110)}: {home.sum():,} rows")
     return figure
 
 
-def _cells(layout: Layout, extent: Box) -> Iterator[tuple[int, Box]]:
+def _cells(physical: PhysicalPlan, extent: Box) -> Iterator[tuple[int, Box]]:
     """Each slot's cells within the extent. Without a tiling that can be drawn, each slot's own extent."""
-    tiling = layout.partitioning
+    tiling = physical.partitioning
     if isinstance(tiling, AdaptiveGrid) and tiling.cuts is not None:
         yield from enumerate(_halves(iter(tiling.cuts), tiling.slot_count, extent))
     elif isinstance(tiling, CellGrid) and (
@@ -83,8 +83,8 @@ def _cells(layout: Layout, extent: Box) -> Iterator[tuple[int, Box]]:
             x, y = tiling.x0 + column * tiling.width, tiling.y0 + line * tiling.height
             yield cell % tiling.slot_count, (x, y, x + tiling.width, y + tiling.height)
     else:
-        for slot, pieces in by_slot(layout.home).items():
-            if own := union(piece.extent for piece in pieces):
+        for slot, partitions in by_slot(physical.home).items():
+            if own := union(partition.extent for partition in partitions):
                 yield slot, own
 
 

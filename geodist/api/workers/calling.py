@@ -11,11 +11,12 @@ from geodist.api.checks import listed
 from geodist.api.cursor import Cursor, Remote, check_timeout
 from geodist.api.session import Session
 from geodist.errors import GeodistError, NotHere, from_user_code
-from geodist.execution.calls import Errand, Router
-from geodist.execution.cursors.client import GeneratorFeed, new_lease
+from geodist.execution.calls import Call, Router
+from geodist.execution.cursors.client import GeneratorCursorClient, new_lease
 from geodist.execution.cursors.server import GeneratorStream, Lease
-from geodist.execution.job import Job, Work
-from geodist.execution.workers.state import EMBEDDED, Scope
+from geodist.execution.job import Job
+from geodist.execution.task import Task
+from geodist.execution.workers.state import EMBEDDED, TaskContext
 
 
 def call(
@@ -28,24 +29,24 @@ def call(
     session.expect_user_code()
     # A cursor's time-out starts when all calls have ended.
     with session.job() as job, ExitStack() as in_use, ExitStack() as on_failure:
-        leases = [new_lease(job.runner, seconds) for _ in arguments]
+        leases = [new_lease(job.executor, seconds) for _ in arguments]
         names = [f"the argument {reprlib.repr(argument)}" for argument in arguments]
-        errands = [
-            Errand(partial(_call, function, argument, name, lease), name, address)
+        calls = [
+            Call(partial(_call, function, argument, name, lease), name, address)
             for argument, name, lease, address in zip(
                 arguments, names, leases, _addresses(job, workers, len(arguments)), strict=True
             )
         ]
-        left = list(range(len(errands)))
+        left = list(range(len(calls)))
         if idempotent and workers is None and not inspect.isgeneratorfunction(function):
-            work = [Work(partial(_try, function, arguments[n], names[n]), n, len(left), 1, True) for n in left]
-            outcomes = job.run("call", work, is_long=True)
+            tasks = [Task(partial(_try, function, arguments[n], names[n]), n, len(left), 1, True) for n in left]
+            outcomes = job.run("call", tasks, is_long=True)
             results = [outcome[0] if outcome else None for outcome in outcomes]
             left = [number for number in left if not outcomes[number]]
-        for position, address, result in Router[Any](job, "call").run([errands[number] for number in left]):
+        for position, address, result in Router[Any](job, "call").run([calls[number] for number in left]):
             number = left[position]
             if isinstance(result, Lease):
-                feed = GeneratorFeed(job.sibling(), result, address, names[number])
+                feed = GeneratorCursorClient(job.sibling(), result, address, names[number])
                 in_use.enter_context(feed.in_use())
                 session.feeds.add(feed)
                 result = on_failure.enter_context(Cursor(Remote(feed, None)))
@@ -62,19 +63,19 @@ def _addresses(job: Job, workers: object, calls: int) -> list[str | None]:
         raise GeodistError(f"workers= takes one address for each argument: {calls:,}, not {len(given):,}.")
     known = {worker.address: worker.address for worker in job.workers}
     # An address from before db.client was started still means this process.
-    aliases = {EMBEDDED: job.workers[0].address} if job.runner.site.is_embedded else {}
+    aliases = {EMBEDDED: job.workers[0].address} if job.executor.config.is_embedded else {}
     for address in given:
         if not isinstance(address, str) or address not in known | aliases:
             raise GeodistError(f"The cluster has no worker {address!r}. Its workers are {', '.join(known)}.")
     return [aliases.get(address, address) for address in given]
 
 
-def _call(function: Callable[[Any], Any], argument: object, name: str, lease: Lease, scope: Scope) -> Any:
+def _call(function: Callable[[Any], Any], argument: object, name: str, lease: Lease, scope: TaskContext) -> Any:
     with from_user_code(f"for {name}", passing=NotHere):
         result = function(argument)
     if not inspect.isgenerator(result):
         return result
-    scope.host.streams.keep(lease, 0, GeneratorStream(result, f"for {name}", _thread_start(scope)))
+    scope.worker.streams.keep(lease, 0, GeneratorStream(result, f"for {name}"))
     return lease
 
 
@@ -84,12 +85,3 @@ def _try(function: Callable[[Any], Any], argument: object, name: str, context: o
         if not inspect.isgenerator(result := function(argument)):
             return [result]
     return []
-
-
-def _thread_start(scope: Scope) -> Callable[[], None]:
-    """Lets `distributed.get_worker()` work on a generator's thread, as it does in a task."""
-    if scope.site.is_embedded:
-        return lambda: None
-    from distributed.utils import thread_state  # type: ignore[attr-defined]
-
-    return partial(setattr, thread_state, "execution_state", thread_state.execution_state)

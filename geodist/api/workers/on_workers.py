@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from geodist.errors import GeodistError
 from geodist.execution.workers.residency import lookup_tables
-from geodist.execution.workers.state import Scope, current_scope
+from geodist.execution.workers.state import TaskContext, current_task
 from geodist.execution.workers.zones import Zone, zone_name
 from geodist.geometry.schema import Column
 from geodist.physical.scans import file_block
@@ -21,7 +21,7 @@ _OBJECT_BYTES = 128  # Of a geometry, beyond its coordinates.
 
 def zone(name: str) -> Zone:
     """This worker's zone of that name, in the database that called the function. It starts empty."""
-    return _scope("gd.zone").host.zones.get(zone_name(name))
+    return _scope("gd.zone").worker.zones.get(zone_name(name))
 
 
 def lookup_table(name: str) -> "pd.DataFrame":
@@ -29,11 +29,11 @@ def lookup_table(name: str) -> "pd.DataFrame":
     from geodist.formats.frames import from_series, to_series
 
     scope = _scope("gd.lookup_table")
-    folder = scope.host.folder
+    folder = scope.worker.folder
     table = folder.table(name, None if scope.version is None else folder.at(scope.version))
     if not lookup_tables({name: table}):
         raise GeodistError(f"{name!r} is not a lookup table. Store it with partition=gd.Replicated().")
-    blocks = [file_block(scope.site.database, table, file) for file in table.files]
+    blocks = [file_block(scope.config.database, table, file) for file in table.files]
     paths = tuple(block.paths[0] for block in blocks)
 
     def series(column: Column) -> Any:
@@ -51,7 +51,7 @@ def lookup_table(name: str) -> "pd.DataFrame":
     return from_series({column.name: series(column) for column in table.schema.columns}, table.schema)
 
 
-def _scope(purpose: str) -> Scope:
-    if (scope := current_scope.get()) is None:
+def _scope(purpose: str) -> TaskContext:
+    if (scope := current_task.get()) is None:
         raise GeodistError(f"{purpose} works only in a function that runs on a worker, through db.call or slots.map.")
     return scope

@@ -8,7 +8,7 @@ from dask.utils import format_bytes
 from geodist.api.session import Session
 from geodist.errors import GeodistError
 from geodist.execution.workers.residency import Holding
-from geodist.execution.workers.state import Scope
+from geodist.execution.workers.state import TaskContext
 from geodist.storage.cache import resident
 
 
@@ -52,26 +52,26 @@ class Status:
 
 
 def status(session: Session) -> Status:
-    runner = session.runner
-    workers = runner.workers()
+    executor = session.executor
+    workers = executor.workers()
     problems = []
     try:
-        session.pins.update(runner, workers, session.folder.newest(), load=True)
+        session.pins.update(executor, workers, session.folder.newest(), load=True)
     except GeodistError as error:
         problems.append(str(error))
-    reports = runner.on_each(partial(_report, problems), is_patient=False)
+    reports = executor.on_each(partial(_report, problems), is_patient=False)
     return Status(
         {
             w.address: WorkerStatus(w.threads, *reports[w.address], w.speed, w.is_standby)
             for w in workers
             if w.address in reports
         },
-        {address: health for address, health in runner.unresponsive().items() if address not in reports},
+        {address: health for address, health in executor.unresponsive().items() if address not in reports},
     )
 
 
-def _report(problems: list[str], scope: Scope) -> tuple[int, int, dict[str, Holding], list[str], int, list[str]]:
-    host, problems = scope.host, [*problems, *scope.host.residency.problems]
+def _report(problems: list[str], scope: TaskContext) -> tuple[int, int, dict[str, Holding], list[str], int, list[str]]:
+    host, problems = scope.worker, [*problems, *scope.worker.residency.problems]
     try:
         tables = host.residency.holdings(host.folder.newest())
     except GeodistError as error:

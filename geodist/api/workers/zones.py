@@ -8,14 +8,14 @@ from typing import Any
 from geodist.api.checks import listed
 from geodist.api.session import Session
 from geodist.errors import GeodistError, NotHere, from_user_code, unknown
-from geodist.execution.calls import Errand, Router
-from geodist.execution.workers.state import Scope
+from geodist.execution.calls import Call, Router
+from geodist.execution.workers.state import TaskContext
 from geodist.execution.workers.zones import zone_name
 
 
 def holders(session: Session) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
-    for address, names in session.runner.on_each(_zone_names).items():
+    for address, names in session.executor.on_each(_zone_names).items():
         for name in names:
             found.setdefault(name, []).append(address)
     return dict(sorted(found.items()))
@@ -25,20 +25,20 @@ def zone_hosts(session: Session, names: object, load: Callable[[str], object] | 
     wanted = [zone_name(name) for name in listed("zone_hosts takes a list of names", names)]
     if not (load is None or callable(load)):
         raise GeodistError(f"load= takes a function of a zone's name, not {load!r}.")
-    held = session.runner.on_each(_zone_names)
+    held = session.executor.on_each(_zone_names)
     hosts = {name: address for address in reversed(held) for name in held[address]}
     missing = [name for name in dict.fromkeys(wanted) if name not in hosts]
     if missing and load is not None:
         with session.job() as job:
             router = Router[None](job, "load-zone", {address: len(names) for address, names in held.items()})
-            errands = [Errand(partial(_load_zone, name, load), f"the zone {name!r}") for name in missing]
-            hosts |= {missing[number]: address for number, address, _ in router.run(errands)}
+            calls = [Call(partial(_load_zone, name, load), f"the zone {name!r}") for name in missing]
+            hosts |= {missing[number]: address for number, address, _ in router.run(calls)}
     return [hosts.get(name) for name in wanted]
 
 
 def read_zone(session: Session, name: str, keys: Iterable[Hashable] | None) -> dict[str, dict[Hashable, Any]]:
     wanted = None if keys is None else listed("keys= takes a list", keys)
-    copies = session.runner.on_each(partial(_copy_zone, zone_name(name), wanted))
+    copies = session.executor.on_each(partial(_copy_zone, zone_name(name), wanted))
     if all(values is None for values in copies.values()):
         raise unknown("zone", name, holders(session))
     return {
@@ -49,25 +49,25 @@ def read_zone(session: Session, name: str, keys: Iterable[Hashable] | None) -> d
 
 
 def drop_zone(session: Session, name: str) -> None:
-    if not any(session.runner.on_each(partial(_drop_zone, zone_name(name))).values()):
+    if not any(session.executor.on_each(partial(_drop_zone, zone_name(name))).values()):
         raise unknown("zone", name, holders(session))
 
 
-def _zone_names(scope: Scope) -> list[str]:
-    return scope.host.zones.names()
+def _zone_names(scope: TaskContext) -> list[str]:
+    return scope.worker.zones.names()
 
 
-def _load_zone(name: str, load: Callable[[str], object], scope: Scope) -> None:
+def _load_zone(name: str, load: Callable[[str], object], scope: TaskContext) -> None:
     def fill(name: str) -> object:
         with from_user_code(f"for the zone {name!r}", passing=NotHere):
             return load(name)
 
-    scope.host.zones.load(name, fill)
+    scope.worker.zones.load(name, fill)
 
 
-def _copy_zone(name: str, keys: list[Hashable] | None, scope: Scope) -> dict[Hashable, bytes] | None:
-    return scope.host.zones.pickled(name, keys)
+def _copy_zone(name: str, keys: list[Hashable] | None, scope: TaskContext) -> dict[Hashable, bytes] | None:
+    return scope.worker.zones.pickled(name, keys)
 
 
-def _drop_zone(name: str, scope: Scope) -> bool:
-    return scope.host.zones.drop(name)
+def _drop_zone(name: str, scope: TaskContext) -> bool:
+    return scope.worker.zones.drop(name)

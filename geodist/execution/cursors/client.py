@@ -15,38 +15,35 @@ from itertools import islice
 import pyarrow as pa
 
 from geodist.errors import GeodistError
-from geodist.execution.cursors.server import SHORTEST_LEASE, Lease, Page, PieceStream, Pulled, Stream
-from geodist.execution.executor import MOST_LOSSES, Runner, WorkerLost
-from geodist.execution.job import Job, Tallies
+from geodist.execution.cursors.server import SHORTEST_LEASE, Lease, Page, PartitionStream, Pulled, Stream
+from geodist.execution.executor import MOST_LOSSES, Executor, WorkerLost
+from geodist.execution.job import Job
+from geodist.execution.task import Metrics
 from geodist.execution.ticker import Ticker
-from geodist.execution.workers.state import Scope, free_files
+from geodist.execution.workers.state import TaskContext, free_files
 from geodist.geometry.schema import Schema
 from geodist.operators.base import Operator
 from geodist.operators.scans import Chain
-from geodist.physical.exchanges import Shuffle
-from geodist.physical.plan import PIECE_BYTES, Layout, Piece
-from geodist.physical.planning import lay_out
+from geodist.physical.plan import Partition, PhysicalPlan
 from geodist.plan.nodes import Node
+from geodist.settings import settings
 from geodist.storage.allocators import give_back
 from geodist.storage.folder import Folder
 
-_PULL_BYTES = 80 << 20  # A slot of the default size goes in one pull.
 _GENERATED_BYTES = 16 << 20
-_FIRST_PULL_BYTES = 1 << 20
 _AHEAD_BYTES = 256 << 20
-_NOT_WORTH_A_PULL = 2 << 20  # Smaller pieces are read with their neighbours, wherever those are resident.
 _RENEWALS_PER_LEASE = 4
 
 # Dask sends tables in plain tuples and lists as Arrow IPC. In any other container it pickles them, which is slower and
 # sends all of a slice's parent.
-_Sent = tuple[list[pa.Table], list[Schema], bool, Tallies]
+_Sent = tuple[list[pa.Table], list[Schema], bool, Metrics]
 
 
-def new_lease(runner: Runner, timeout: float | None) -> Lease:
-    return Lease(runner.site.session, uuid.uuid4().hex, timeout)
+def new_lease(executor: Executor, timeout: float | None) -> Lease:
+    return Lease(executor.config.session, uuid.uuid4().hex, timeout)
 
 
-class Feed(ABC):
+class CursorClient(ABC):
     """It ends once, for a reason that every later use is told."""
 
     def __init__(self, job: Job, lease: Lease) -> None:
@@ -82,7 +79,7 @@ class Feed(ABC):
                 self.ending = reason
                 if self._stop_pulling():
                     with suppress(GeodistError):  # A cluster that cannot be reached lets the lease run out.
-                        self.job.runner.on_each(partial(_close, self.lease.cursor), is_patient=False)
+                        self.job.executor.on_each(partial(_close, self.lease.cursor), is_patient=False)
 
     def end_if_idle(self) -> None:
         if self._lock.acquire(blocking=False):
@@ -95,8 +92,8 @@ class Feed(ABC):
 
 
 @dataclass(eq=False)
-class _Lane:
-    """Some consecutive pieces, as one stream on one worker."""
+class _CursorPartition:
+    """Some consecutive partitions, as one stream on one worker."""
 
     number: int
     operator: Operator
@@ -107,103 +104,108 @@ class _Lane:
     pull: Future[_Sent] | None = None
 
 
-class TableFeed(Feed):
+class TableCursorClient(CursorClient):
     """Nothing runs until the first page is asked for."""
 
     def __init__(self, job: Job, plan: Node, timeout: float | None) -> None:
-        super().__init__(job, new_lease(job.runner, timeout))
+        super().__init__(job, new_lease(job.executor, timeout))
         self._plan = plan
         self._slots = 0
         self._is_tight = False
-        self._lanes: deque[_Lane] = deque()
+        self._parts: deque[_CursorPartition] = deque()
 
     def next_pages(self) -> list[Page]:
         is_first = not self._slots
         if is_first:
             self.job.find_workers()
-            layout = lay_out(self._plan, Shuffle(self.job), ordered=True)
-            self._slots = layout.slots
-            self._is_tight = any(worker.budget.is_tight(worker.threads, layout.bytes) for worker in self.job.workers)
-            self._lanes.extend(self._lanes_of(layout))
-        pages = self._advance(is_first) if self._lanes else []
-        if not self._lanes:
+            plan = self.job.run_exchanges(self.job.plan(self._plan, ordered=True))
+            self._slots = plan.slots
+            self._is_tight = any(worker.budget.is_tight(worker.threads, plan.bytes) for worker in self.job.workers)
+            self._parts.extend(self._parts_of(plan))
+        pages = self._advance(is_first) if self._parts else []
+        if not self._parts:
             self.is_drained = True
             self.job.give_notices()
         return pages
 
     def _advance(self, is_first: bool) -> list[Page]:
-        lane = self._lanes[0]
+        part = self._parts[0]
         for losses in range(1, MOST_LOSSES + 1):
             # A reader who wants only a few rows waits for one small pull.
-            self._pull(lane, _FIRST_PULL_BYTES) if is_first else self._pull_ahead()
-            assert lane.pull is not None
+            self._pull(part, settings.first_pull_bytes) if is_first else self._pull_ahead()
+            assert part.pull is not None
             try:
-                pulled = _received(lane.pull)
+                pulled = _received(part.pull)
                 break
             except WorkerLost:
                 if losses == MOST_LOSSES:
                     raise
                 self.job.find_workers()
-                lane.pull = lane.address = None
-        lane.pull = None
-        lane.position += sum(page.table.num_rows for page in pulled.pages)
+                part.pull = part.address = None
+        part.pull = None
+        part.position += sum(page.table.num_rows for page in pulled.pages)
         self.job.tallies.update(pulled.tallies)
         if pulled.is_last:
-            self._lanes.popleft()
+            self._parts.popleft()
         if not is_first:
             self._pull_ahead()
         return pulled.pages
 
     def _pull_ahead(self) -> None:
-        lanes = list(islice(self._lanes, 2 * self.job.threads))
+        parts = list(islice(self._parts, 2 * self.job.threads))
         room = ahead = min(_AHEAD_BYTES, 4 * self.job.batch_bytes)
         working = sum(worker.budget.working_bytes for worker in self.job.workers if not worker.is_standby)
-        for lane in lanes:
-            # A lane keeps its piece in memory between pulls.
-            if (working := working - min(lane.bytes, PIECE_BYTES)) < 0 and lane is not lanes[0]:
+        for part in parts:
+            # A part keeps its partition in memory between pulls.
+            if (working := working - min(part.bytes, settings.partition_bytes)) < 0 and part is not parts[0]:
                 break
-            # An estimate may be far too low, so each lane is held to its share.
-            share = min(_PULL_BYTES, ahead // 3, max(2 * lane.bytes, ahead // len(lanes)))
+            # An estimate may be far too low, so each part is held to its share.
+            share = min(settings.pull_bytes, ahead // 3, max(2 * part.bytes, ahead // len(parts)))
             if (room := room - share) < 0:
                 break
-            self._pull(lane, share)
+            self._pull(part, share)
 
-    def _pull(self, lane: _Lane, most_bytes: int) -> None:
-        if lane.pull is None:
-            lane.address = lane.address or self._placement()[lane.slot]
-            resume = partial(_resume, lane.operator, self._plan.schema, lane.position, self.job.batch_bytes)
-            call = partial(_pull, self.lease, lane.number, lane.position, most_bytes, resume)
-            lane.pull = self.job.start("cursor", partial(_giving_back, call) if self._is_tight else call, lane.address)
+    def _pull(self, part: _CursorPartition, most_bytes: int) -> None:
+        if part.pull is None:
+            part.address = part.address or self._placement()[part.slot]
+            resume = partial(_resume, part.operator, self._plan.schema, part.position, self.job.batch_bytes)
+            call = partial(_pull, self.lease, part.number, part.position, most_bytes, resume)
+            part.pull = self.job.start("cursor", partial(_giving_back, call) if self._is_tight else call, part.address)
 
     def _placement(self) -> list[str]:
-        return [holders[0] for holders in self.job.runner.holders(self._slots)]
+        return [holders[0] for holders in self.job.executor.holders(self._slots)]
 
-    def _lanes_of(self, layout: Layout) -> list[_Lane]:
-        groups: list[list[Piece]] = []
+    def _parts_of(self, plan: PhysicalPlan) -> list[_CursorPartition]:
+        groups: list[list[Partition]] = []
         size, placement = 0, self._placement()
-        most_bytes = min(_PULL_BYTES // 2, self.job.batch_bytes, layout.bytes // (2 * self.job.threads))
-        for piece in layout.home:
-            size += piece.bytes
-            is_near = bool(groups) and placement[groups[-1][0].slot] == placement[piece.slot]
-            if groups and size <= max(most_bytes * is_near, _NOT_WORTH_A_PULL):
-                groups[-1].append(piece)
+        most_bytes = min(settings.pull_bytes // 2, self.job.batch_bytes, plan.bytes // (2 * self.job.threads))
+        for partition in plan.home:
+            size += partition.bytes
+            is_near = bool(groups) and placement[groups[-1][0].slot] == placement[partition.slot]
+            if groups and size <= max(most_bytes * is_near, settings.smallest_pull_bytes):
+                groups[-1].append(partition)
             else:
-                groups.append([piece])
-                size = piece.bytes
+                groups.append([partition])
+                size = partition.bytes
         return [
-            _Lane(n, Chain([piece.operator for piece in group]), group[0].slot, sum(piece.bytes for piece in group))
+            _CursorPartition(
+                n,
+                Chain([partition.operator for partition in group]),
+                group[0].slot,
+                sum(partition.bytes for partition in group),
+            )
             for n, group in enumerate(groups)
         ]
 
     def _stop_pulling(self) -> bool:
-        lanes, self._lanes = self._lanes, deque()
-        for lane in lanes:
-            if lane.pull is not None:
-                lane.pull.cancel()
-        return any(lane.address for lane in lanes)
+        parts, self._parts = self._parts, deque()
+        for part in parts:
+            if part.pull is not None:
+                part.pull.cancel()
+        return any(part.address for part in parts)
 
 
-class GeneratorFeed(Feed):
+class GeneratorCursorClient(CursorClient):
     """A generator cannot be run again from the middle, so it ends with its worker."""
 
     def __init__(self, job: Job, lease: Lease, address: str, what: str) -> None:
@@ -239,15 +241,15 @@ class GeneratorFeed(Feed):
         return not self.is_drained
 
 
-class Feeds:
+class OpenCursors:
     """A session's open cursors. Ends those left idle, and renews the others' leases on the workers."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
-        self._open: set[Feed] = set()
+        self._open: set[CursorClient] = set()
         self._ticker = Ticker(self._tick, lambda: bool(self._open))
 
-    def add(self, feed: Feed) -> None:
+    def add(self, feed: CursorClient) -> None:
         self._open.add(feed)
         feed.job.cleanup.callback(self._remove, feed)
         self._ticker.update()
@@ -257,7 +259,7 @@ class Feeds:
             feed.end(reason)
         self._ticker.join()
 
-    def _remove(self, feed: Feed) -> None:
+    def _remove(self, feed: CursorClient) -> None:
         self._open.discard(feed)
         self._ticker.update()
         if all(other.job.version != feed.job.version for other in self._open.copy()):
@@ -268,7 +270,7 @@ class Feeds:
         with suppress(GeodistError):
             newest = self._folder.committed()
             if newest.version != job.version and (replaced := self._folder.at(job.version).paths - newest.paths):
-                job.runner.on_each(partial(free_files, replaced), is_patient=False)
+                job.executor.on_each(partial(free_files, replaced), is_patient=False)
 
     def _tick(self) -> None:
         for feed in self._open.copy():
@@ -276,7 +278,7 @@ class Feeds:
         now, timed = time.monotonic(), [(f, f.lease.timeout) for f in self._open.copy() if f.lease.timeout is not None]
         if any(now - feed.renewed > max(timeout, SHORTEST_LEASE) / _RENEWALS_PER_LEASE for feed, timeout in timed):
             with suppress(GeodistError):
-                timed[0][0].job.runner.tell_each(partial(_renew, {feed.lease for feed, _ in timed}))
+                timed[0][0].job.executor.tell_each(partial(_renew, {feed.lease for feed, _ in timed}))
             for feed, _ in timed:
                 feed.renewed = now
 
@@ -286,13 +288,18 @@ def _timed_out(timeout: float | None) -> str:
 
 
 def _pull(
-    lease: Lease, number: int, position: int, most_bytes: int, reopen: Callable[[Scope], Stream], scope: Scope
+    lease: Lease,
+    number: int,
+    position: int,
+    most_bytes: int,
+    reopen: Callable[[TaskContext], Stream],
+    scope: TaskContext,
 ) -> _Sent:
-    pages, is_last, tallies = scope.host.streams.pull(lease, number, position, most_bytes, partial(reopen, scope))
+    pages, is_last, tallies = scope.worker.streams.pull(lease, number, position, most_bytes, partial(reopen, scope))
     return [page.table for page in pages], [page.schema for page in pages], is_last, tallies
 
 
-def _giving_back(pull: Callable[[Scope], _Sent], scope: Scope) -> _Sent:
+def _giving_back(pull: Callable[[TaskContext], _Sent], scope: TaskContext) -> _Sent:
     give_back(scope.cache_bytes)
     return pull(scope)
 
@@ -302,18 +309,18 @@ def _received(pull: Future[_Sent]) -> Pulled:
     return Pulled(list(map(Page, tables, schemas)), is_last, tallies)
 
 
-def _resume(operator: Operator, schema: Schema, position: int, batch_bytes: int, scope: Scope) -> Stream:
-    return PieceStream(operator, schema, position, batch_bytes)
+def _resume(operator: Operator, schema: Schema, position: int, batch_bytes: int, scope: TaskContext) -> Stream:
+    return PartitionStream(operator, schema, position, batch_bytes)
 
 
-def _gone(timeout: float | None, scope: Scope) -> Stream:
+def _gone(timeout: float | None, scope: TaskContext) -> Stream:
     silence = "" if timeout is None else f", or it timed out after {timeout} s without word from the client"
-    raise GeodistError(f"The cursor's generator is no longer on {scope.host.address}: the worker restarted{silence}.")
+    raise GeodistError(f"The cursor's generator is no longer on {scope.worker.address}: the worker restarted{silence}.")
 
 
-def _renew(leases: set[Lease], scope: Scope) -> None:
-    scope.host.streams.renew(leases)
+def _renew(leases: set[Lease], scope: TaskContext) -> None:
+    scope.worker.streams.renew(leases)
 
 
-def _close(cursor: str, scope: Scope) -> None:
-    scope.host.streams.close(cursor)
+def _close(cursor: str, scope: TaskContext) -> None:
+    scope.worker.streams.close(cursor)

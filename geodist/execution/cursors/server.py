@@ -50,7 +50,7 @@ class Stream(ABC):
     def close(self) -> None: ...
 
 
-class PieceStream(Stream):
+class PartitionStream(Stream):
     """An operator's rows from some position on. They come in the same order each time, so any worker can resume."""
 
     def __init__(self, operator: Operator, schema: Schema, position: int, batch_bytes: int) -> None:
@@ -82,7 +82,7 @@ class PieceStream(Stream):
     def _cut(self, most_bytes: int) -> tuple[pa.Table, int]:
         batch, start = self._batch, self._start
         if all(batch.columns[name].rows is None for name in self._schema.names):
-            # Whole columns are sliced, not copied. They are no larger than a piece, so an average row size will do.
+            # Whole columns are sliced, not copied. They are no larger than a partition, so an average row size will do.
             table = batch.to_arrow(self._schema)
             row_size = table.get_total_buffer_size() // batch.length + 1
             self._start = min(start + most_bytes // row_size + 1, batch.length)
@@ -97,12 +97,12 @@ class PieceStream(Stream):
 class GeneratorStream(Stream):
     """A user's generator. It has a thread to itself, as locks and database connections belong to one thread."""
 
-    def __init__(self, generator: Generator[Any, Any, Any], what: str, start_thread: Callable[[], None]) -> None:
+    def __init__(self, generator: Generator[Any, Any, Any], what: str) -> None:
         """Runs to the first yield, since only then is it known whether the data is on this worker."""
         self._generator = generator
         self._what = what
         self._context = contextvars.copy_context()
-        self._thread = ThreadPoolExecutor(1, "geodist-generator", start_thread)
+        self._thread = ThreadPoolExecutor(1, "geodist-generator")
         self._pages = self._converted()
         self._frames_per_pull = 1
         self._failure: GeodistError | None = None
@@ -161,7 +161,7 @@ class Lease(NamedTuple):
     timeout: float | None
 
 
-class Streams:
+class CursorServer:
     """A worker's open streams. Each is freed once its client has been silent for its time-out."""
 
     def __init__(self) -> None:

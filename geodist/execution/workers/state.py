@@ -8,9 +8,11 @@ from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from geodist.execution.cursors.server import Streams
+from geodist.errors import GeodistError
+from geodist.execution.cursors.server import CursorServer
 from geodist.execution.memory import Budget, WorkerMemory, worker_memory
 from geodist.execution.workers.residency import Residency
+from geodist.execution.workers.versions import library_versions, version_faults
 from geodist.execution.workers.zones import Zones
 from geodist.storage.cache import forget, forget_files, resident
 from geodist.storage.folder import Folder
@@ -21,13 +23,13 @@ T = TypeVar("T")
 EMBEDDED = "embedded"  # The address of the worker that is the user's own process.
 
 
-class Host:
+class WorkerState:
     def __init__(self, database: Store, address: str, memory: WorkerMemory) -> None:
         self.database = database
         self.address = address
         self.memory = memory
         self.zones = Zones()
-        self.streams = Streams()
+        self.streams = CursorServer()
         self.residency = Residency(database, address)
         self._cache_limits: dict[str, int] = {}  # By session.
 
@@ -36,9 +38,12 @@ class Host:
         """Sessions share the database's cache, so a small limit must not evict what a larger one allows."""
         return max(self._cache_limits.copy().values(), default=0)
 
-    def enter(self, session: str, cache_bytes: int) -> None:
-        if session not in self._cache_limits:
-            self._cache_limits[session] = cache_bytes
+    def enter(self, config: "SessionConfig", cache_bytes: int) -> None:
+        if config.session not in self._cache_limits:
+            # Dask may give a task to a worker that has just joined, before the client has checked it.
+            if config.versions and (faults := version_faults(dict(config.versions), library_versions())):
+                raise GeodistError(f"Every worker needs the client's versions, and {self.address} {faults[0]}.")
+            self._cache_limits[config.session] = cache_bytes
             resident.set_limit(self, self.database.root, self.cache_bytes)
 
     def leave(self, session: str) -> None:
@@ -52,83 +57,84 @@ class Host:
         return Folder(self.database, may_create=False)
 
 
-_embedded: WeakValueDictionary[str, Host] = WeakValueDictionary()  # By session; its runner keeps each alive.
-_on_workers: WeakKeyDictionary[Any, dict[Store, Host]] = WeakKeyDictionary()
+_embedded: WeakValueDictionary[str, WorkerState] = WeakValueDictionary()  # By session; its runner keeps each alive.
+_on_workers: WeakKeyDictionary[Any, dict[Store, WorkerState]] = WeakKeyDictionary()
 
 
-def hosts_on(worker: Any) -> list[Host]:
+def states_on(worker: Any) -> list[WorkerState]:
     return [*_on_workers.get(worker, {}).values(), *(_embedded.values() if worker.address.startswith("inproc") else ())]
 
 
 @dataclass(frozen=True)
-class Site:
+class SessionConfig:
     """A session, as its tasks know it."""
 
     database: Store
     memory_limit: int | None
     is_embedded: bool
+    versions: tuple[tuple[str, str], ...] = ()  # Of the client's libraries, on a cluster.
     session: str = field(default_factory=lambda: uuid.uuid4().hex)
 
-    def host(self, worker: Any = None) -> Host:
-        """The host on a Dask worker, by default the one that runs this task."""
+    def worker_state(self, worker: Any = None) -> WorkerState:
+        """The state on a Dask worker, by default the one that runs this task."""
         if self.is_embedded:
             return _embedded.get(self.session) or _embedded.setdefault(
-                self.session, Host(self.database, EMBEDDED, worker_memory())
+                self.session, WorkerState(self.database, EMBEDDED, worker_memory())
             )
         from distributed import get_worker
 
         worker = worker or get_worker()
-        hosts = _on_workers.setdefault(worker, {})
-        return hosts.get(self.database) or hosts.setdefault(
-            self.database, Host(self.database, worker.address, worker_memory(worker))
+        states = _on_workers.setdefault(worker, {})
+        return states.get(self.database) or states.setdefault(
+            self.database, WorkerState(self.database, worker.address, worker_memory(worker))
         )
 
 
-class Scope(NamedTuple):
-    site: Site
-    host: Host
+class TaskContext(NamedTuple):
+    config: SessionConfig
+    worker: WorkerState
     version: int | None  # Of the database, as the task's job found it.
 
     @property
     def budget(self) -> Budget:
-        return Budget(self.host.memory.limit(self.site.memory_limit))
+        return Budget(self.worker.memory.limit(self.config.memory_limit))
 
     @property
     def cache_bytes(self) -> int:
         return self.budget.cache_bytes
 
 
-current_scope: ContextVar[Scope | None] = ContextVar("geodist_scope", default=None)
+current_task: ContextVar[TaskContext | None] = ContextVar("geodist_task", default=None)
 
 
 @dataclass
-class Scoped(Generic[T]):
+class InSession(Generic[T]):
     """A call that can reach its worker's zones, streams and lookup tables."""
 
-    site: Site
+    config: SessionConfig
     version: int | None
-    call: Callable[[Scope], T]
+    call: Callable[..., T]  # It takes a TaskContext, and then the results of its dependencies.
 
-    def __call__(self, worker: Any = None) -> T:
-        scope = Scope(self.site, self.site.host(worker), self.version)
-        scope.host.enter(self.site.session, scope.cache_bytes)
-        token = current_scope.set(scope)
+    def __call__(self, *dependencies: Any, worker: Any = None) -> T:
+        scope = TaskContext(self.config, self.config.worker_state(worker), self.version)
+        scope.worker.enter(self.config, scope.cache_bytes)
+        token = current_task.set(scope)
         try:
-            return self.call(scope)
+            return self.call(scope, *dependencies)
         finally:
-            current_scope.reset(token)
+            current_task.reset(token)
 
 
-def free_files(paths: frozenset[str], scope: Scope) -> None:
-    forget_files({f"{scope.site.database}/{path}" for path in paths})
+def free_files(paths: frozenset[str], scope: TaskContext) -> None:
+    forget_files({f"{scope.config.database}/{path}" for path in paths})
 
 
-def end_session(is_final: bool, scope: Scope) -> None:
+def end_session(is_final: bool, scope: TaskContext) -> None:
     """After a final session, nothing of the database stays on the worker."""
-    scope.host.leave(scope.site.session)
+    scope.worker.leave(scope.config.session)
     if is_final:
-        forget(scope.site.database.root)
-        scope.host.zones = Zones()
-        for hosts in list(_on_workers.values()):
-            if hosts.get(scope.site.database) is scope.host:
-                del hosts[scope.site.database]
+        forget(scope.config.database.root)
+        scope.worker.zones = Zones()
+        for states in list(_on_workers.values()):
+            if states.get(scope.config.database) is scope.worker:
+                del states[scope.config.database]

@@ -5,16 +5,18 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from geodist.execution.job import Job
-from geodist.execution.writes.tables import new_tables, partition, write_pieces
+from geodist.execution.writes.tables import new_tables, partitioned, write_partitions
 from geodist.geometry.crs import same_crs
 from geodist.operators.editing import ReadLastTime
 from geodist.operators.scans import Chain, Concatenate
+from geodist.operators.sizes import bounded
 from geodist.partitioning.base import Partitioning, default_slots
 from geodist.partitioning.keyed import Balanced, KeyPartitioning, Range
 from geodist.partitioning.keys import kind_of
 from geodist.partitioning.tilings import AdaptiveGrid
-from geodist.physical.plan import PIECE_BYTES, PIECE_ROWS, Piece, bounded
+from geodist.physical.plan import Partition
 from geodist.plan.nodes import Scan
+from geodist.settings import settings
 from geodist.storage.manifest import Manifest, StoredTable, Tables
 from geodist.storage.slot_files import SlotFile
 from geodist.storage.transaction import Transaction
@@ -39,7 +41,11 @@ def compact(job: Job, transaction: Transaction, scan: Scan) -> None:
 
 def _surplus(files: list[SlotFile]) -> list[SlotFile]:
     """Of files in order of size. A larger one joins only once the smaller add up, so no row is rewritten often."""
-    small = [file for file in files if 2 * _size(file) <= PIECE_BYTES and 2 * file.rows <= PIECE_ROWS]
+    small = [
+        file
+        for file in files
+        if 2 * _size(file) <= settings.partition_bytes and 2 * file.rows <= settings.partition_rows
+    ]
     if len(small) <= MOST_SMALL_FILES:
         return []
     count = len(small) - MOST_SMALL_FILES + 1
@@ -59,12 +65,12 @@ def _merge(job: Job, transaction: Transaction, operation: str, scan: Scan, pick:
     if not (groups := [run for run in runs if len(run) > 1]):
         return
 
-    def joined(files: list[SlotFile]) -> Piece:
+    def joined(files: list[SlotFile]) -> Partition:
         reads = [ReadLastTime(scan.folder.store, file, table.schema) for file in files]
         rows, size = sum(file.rows for file in files), sum(map(_size, files))
-        return Piece(Concatenate(Chain(reads), table.schema), files[0].slot, files[0].copies, rows, size, None)
+        return Partition(Concatenate(Chain(reads), table.schema), files[0].slot, files[0].copies, rows, size, None)
 
-    written = write_pieces(job, transaction, table, list(map(joined, groups)))
+    written = write_partitions(job, transaction, table, list(map(joined, groups)))
     merges = [({file.path for file in group}, new) for group, new in zip(groups, written, strict=True)]
 
     def change(base: Manifest) -> Tables:
@@ -84,28 +90,28 @@ def _refit(job: Job, transaction: Transaction, scan: Scan) -> bool:
     sharing = {n: t for n, t in tables.items() if n == scan.name or _move_together(scan.table, t)}
     fitting = {name: table for name, table in sharing.items() if table.partitioning == old}
     largest = max(sum(_size(file) for file in table.files if not file.copies) for table in fitting.values())
-    has_outgrown = old.slots == 1 or largest > old.slot_count * PIECE_BYTES
+    has_outgrown = old.slots == 1 or largest > old.slot_count * settings.partition_bytes
     slots = max(default_slots(largest, job.threads), old.slot_count) if has_outgrown else old.slot_count
     weights = _slot_weights(fitting.values(), _fitted_weight)
     if slots == old.slots and max(weights.values(), default=0) * slots <= _LOPSIDED * weights.total():
         return False
 
     scans = {name: Scan(scan.folder, name, table) for name, table in sharing.items()}
-    moved = partition(job, [scans[name] for name in fitting], replace(unfitted, slots=slots))
+    moved = partitioned(job, [scans[name] for name in fitting], replace(unfitted, slots=slots))
     sizes: Counter[int] = Counter()
-    for piece in (piece for layout in moved for piece in layout.home):
-        sizes[piece.slot] += piece.bytes
+    for partition in (partition for physical in moved for partition in physical.home):
+        sizes[partition.slot] += partition.bytes
     if max(sizes.values()) > _WORTH_MOVING * max(_slot_weights(fitting.values(), lambda _, f: _size(f)).values()):
         return False  # As when most rows have one key, or lie at one point.
-    layouts, new = dict(zip(fitting, moved, strict=True)), moved[0].partitioning
+    plans, new = dict(zip(fitting, moved, strict=True)), moved[0].partitioning
     for name in sharing.keys() - fitting.keys():
         own = sharing[name].partitioning
         assert isinstance(new, KeyPartitioning)
         assert isinstance(own, KeyPartitioning)
-        [layouts[name]] = partition(job, [scans[name]], new.with_key(*own.keys))
-    written = new_tables(job, transaction, list(layouts.values()), [sharing[name].schema for name in layouts])
+        [plans[name]] = partitioned(job, [scans[name]], new.with_key(*own.keys))
+    written = new_tables(job, transaction, list(plans.values()), [sharing[name].schema for name in plans])
     transaction.read.update(sharing)
-    transaction.apply("compact", lambda base: base.tables | dict(zip(layouts, written, strict=True)))
+    transaction.apply("compact", lambda base: base.tables | dict(zip(plans, written, strict=True)))
     return True
 
 

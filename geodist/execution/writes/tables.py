@@ -6,14 +6,13 @@ from dataclasses import replace
 from itertools import product
 
 from geodist.errors import explained
-from geodist.execution.job import Job, draining
+from geodist.execution.job import Job
+from geodist.execution.task import Task
 from geodist.execution.workers.residency import lookup_tables, require_room, to_pin
 from geodist.geometry.schema import Schema
 from geodist.operators.sinks import WriteSlotFile
 from geodist.partitioning.base import Partitioning
-from geodist.physical.exchanges import Shuffle
-from geodist.physical.plan import Layout, Piece, arranged, merged
-from geodist.physical.planning import lay_out
+from geodist.physical.plan import Partition, PhysicalPlan, arranged, merged
 from geodist.plan.nodes import Node, Scan
 from geodist.plan.snapshots import read_current
 from geodist.storage.folder import Folder
@@ -33,9 +32,9 @@ def write_tables(
     def attempt(transaction: Transaction) -> Tables:
         job.tallies = tallies.copy()
         current = read_current(list(plans.values()), job.cleanup)
-        layouts = partition(job, current, partitioning)
+        moved = partitioned(job, current, partitioning)
         schemas = [plan.schema for plan in current]
-        tables = dict(zip(plans, new_tables(job, transaction, layouts, schemas), strict=True))
+        tables = dict(zip(plans, new_tables(job, transaction, moved, schemas), strict=True))
 
         def change(base: Manifest) -> Tables:
             check(base)
@@ -48,41 +47,47 @@ def write_tables(
     return folder.atomically(attempt)
 
 
-def partition(job: Job, plans: Sequence[Node], partitioning: Partitioning) -> list[Layout]:
+def partitioned(job: Job, plans: Sequence[Node], partitioning: Partitioning) -> list[PhysicalPlan]:
     for plan in plans:
         partitioning.needs(plan.schema)
-    shuffle = Shuffle(job)
-    return shuffle.repartition([(lay_out(plan, shuffle, ordered=False), plan.schema) for plan in plans], partitioning)
+    return job.repartition([(job.plan(plan, ordered=False), plan.schema) for plan in plans], partitioning)
 
 
 def new_tables(
-    job: Job, transaction: Transaction, layouts: Sequence[Layout], schemas: Sequence[Schema]
+    job: Job, transaction: Transaction, moved: Sequence[PhysicalPlan], schemas: Sequence[Schema]
 ) -> list[StoredTable]:
-    """A table for each freshly partitioned layout."""
-    written = _write(job, transaction, list(zip(layouts, schemas, strict=True)))
+    """A table for each freshly partitioned physical."""
+    written = _write(job, transaction, list(zip(moved, schemas, strict=True)))
     return [
-        StoredTable(schema, layout.partitioning, tuple(files))
-        for layout, schema, files in zip(layouts, schemas, written, strict=True)
-        if layout.partitioning
+        StoredTable(schema, physical.partitioning, tuple(files))
+        for physical, schema, files in zip(moved, schemas, written, strict=True)
+        if physical.partitioning
     ]
 
 
-def write_pieces(job: Job, transaction: Transaction, table: StoredTable, pieces: Sequence[Piece]) -> list[SlotFile]:
-    """A file for each piece that has rows, in their order. Each is one batch."""
-    layout = Layout(pieces, table.partitioning.slot_count, table.partitioning, True, "")
-    return _write(job, transaction, [(layout, table.schema)])[0] if pieces else []
+def write_partitions(
+    job: Job, transaction: Transaction, table: StoredTable, partitions: Sequence[Partition]
+) -> list[SlotFile]:
+    """A file for each partition that has rows, in their order. Each is one batch."""
+    physical = PhysicalPlan(partitions, table.partitioning.slot_count, table.partitioning, True, "")
+    return _write(job, transaction, [(physical, table.schema)])[0] if partitions else []
 
 
 def swap_files(
-    job: Job, transaction: Transaction, operation: str, scan: Scan, removed: Collection[SlotFile], rows: Iterable[Piece]
+    job: Job,
+    transaction: Transaction,
+    operation: str,
+    scan: Scan,
+    removed: Collection[SlotFile],
+    rows: Iterable[Partition],
 ) -> None:
     """Take some files out of a table, and put some rows in. With none taken out, it commutes with other changes."""
     name, table, paths = scan.name, scan.table, {file.path for file in removed}
     buckets = defaultdict(list)
-    for piece in rows:
-        buckets[piece.slot, piece.copies].append(piece)
-    pieces = [piece for held in buckets.values() for piece in merged(held, table.schema, job.batch_bytes)]
-    added = write_pieces(job, transaction, table, pieces)
+    for partition in rows:
+        buckets[partition.slot, partition.copies].append(partition)
+    partitions = [partition for held in buckets.values() for partition in merged(held, table.schema, job.batch_bytes)]
+    added = write_partitions(job, transaction, table, partitions)
     grows = sum(sum(file.column_bytes) for file in added) > sum(sum(file.column_bytes) for file in removed)
 
     def change(base: Manifest) -> Tables:
@@ -98,21 +103,25 @@ def swap_files(
         transaction.apply(operation, change)
 
 
-def _write(job: Job, transaction: Transaction, tables: Sequence[tuple[Layout, Schema]]) -> list[list[SlotFile]]:
-    work = []
-    for layout, schema in tables:
+def _write(job: Job, transaction: Transaction, tables: Sequence[tuple[PhysicalPlan, Schema]]) -> list[list[SlotFile]]:
+    tasks = []
+    for physical, schema in tables:
         home = transaction.new_home()
         seen: Counter[tuple[int, bool]] = Counter()
-        for piece in arranged(layout, schema).pieces:
-            folder = f"{home}/{'copies' if piece.copies else 'home'}"
-            path = f"{folder}/slot-{piece.slot:05}-{seen[piece.slot, piece.copies]}.parquet"
-            seen[piece.slot, piece.copies] += 1
-            work.append(draining(piece, layout, WriteSlotFile(schema, job.scratch, path, piece.slot, piece.copies)))
-    results, (store, scratch) = job.run("write", work), job.scratch
+        for partition in arranged(physical, schema).partitions:
+            folder = f"{home}/{'copies' if partition.copies else 'home'}"
+            path = f"{folder}/slot-{partition.slot:05}-{seen[partition.slot, partition.copies]}.parquet"
+            seen[partition.slot, partition.copies] += 1
+            tasks.append(
+                Task.draining(
+                    partition, physical, WriteSlotFile(schema, job.scratch, path, partition.slot, partition.copies)
+                )
+            )
+    results, (store, scratch) = job.run("write", tasks), job.scratch
     with explained(f"Cannot write to {store}", OSError):
         paths = iter(store.place(scratch, {file.path: name for file, name in filter(None, results)}))
     written = (result and replace(result[0], path=next(paths)) for result in results)
-    return [[file for _ in layout.pieces if (file := next(written))] for layout, _ in tables]
+    return [[file for _ in physical.partitions if (file := next(written))] for physical, _ in tables]
 
 
 def _require_room(job: Job, tables: Tables, base: Manifest) -> None:

@@ -1,204 +1,166 @@
 """Brings the sides of a join on keys together, moving as few bytes as it can."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import NamedTuple
 
 from geodist.errors import GeodistError
-from geodist.geometry.schema import Schema
 from geodist.operators.base import Held
-from geodist.operators.columns import Cast
-from geodist.operators.key_join import JoinKeys, KeySide, Lone
+from geodist.operators.exchange import ReadExchange
+from geodist.operators.join_side import JoinSide
+from geodist.operators.key_join import JoinKeys, SmallerSideBuilds
+from geodist.operators.sizes import weight
 from geodist.partitioning.keyed import Hash, KeyPartitioning
-from geodist.partitioning.replicated import Replicated
-from geodist.physical.plan import (
-    PIECE_BYTES,
-    REPARTITION_PASSES,
-    Exchange,
-    Layout,
-    Lower,
-    Piece,
-    as_held,
-    by_slot,
-    chained,
-    one_piece,
-    slots_for,
-    stored,
-    weight,
-)
+from geodist.physical.exchanges import broadcast, routed
+from geodist.physical.joins.inputs import REPARTITION_PASSES, JoinInput, left_first, plan_inputs, with_common_keys
+from geodist.physical.plan import Partition, PhysicalPlan, by_slot, chained, one_partition
+from geodist.physical.planning import Planner, together
 from geodist.plan.join_nodes import KeyJoin
-from geodist.plan.nodes import Node
-
-_MOST_BROADCAST = PIECE_BYTES // 2  # Every task holds all of a broadcast side, as one hash table.
-_LEFT_LONE: dict[str, Lone] = {"left": "unmatched", "outer": "unmatched", "anti": "unmatched", "semi": "matched"}
-_RIGHT_LONE: dict[str, Lone] = {"right": "unmatched", "outer": "unmatched"}
+from geodist.settings import settings
 
 
-class Input(NamedTuple):
-    name: str
-    layout: Layout
-    schema: Schema  # Of the columns that the join needs.
-    side: KeySide
-
-    @property
-    def keyed(self) -> KeyPartitioning | None:
-        """Its partitioning, if equal join keys then lie in one slot."""
-        found = self.layout.partitioning
-        return found if isinstance(found, KeyPartitioning) and set(found.keys) <= set(self.side.keys) else None
-
-    @property
-    def is_lookup(self) -> bool:
-        """Whether every worker holds it already."""
-        return isinstance(self.layout.partitioning, Replicated) and self.layout.is_stored
-
-    def partitioning_for(self, other: "Input") -> KeyPartitioning | None:
-        """The same, under the other side's names for those keys."""
-        names = dict(zip(self.side.keys, other.side.keys, strict=True))
-        return self.keyed and self.keyed.renamed(names, keeps_geometry=False)
-
-
-def lower_key_join(join: KeyJoin, needed: frozenset[str], exchange: Exchange, lower: Lower) -> Layout:
-    left, right = _inputs(join, needed, exchange, lower)
-    small, large = _by_size(left, right, exchange)
+async def plan_hash_join(join: KeyJoin, needed: frozenset[str], planner: Planner) -> PhysicalPlan:
+    left, right = await plan_inputs(join, needed, planner, (join.left_on, join.right_on))
+    small, large = _by_size(left, right, planner)
     gives_pairs = join.how not in ("semi", "anti")
-    strategy = join.strategy or _cheapest(small, large, exchange)
+    strategy = join.strategy or _cheapest(small, large, planner)
     if join.strategy is None and strategy != "copartitioned":
-        # A join's size is only a guess, so one that has to move is stored first, and the choice is made again.
-        moving = [small] if strategy == "broadcast" else [side for side, _ in _moves(small, large, exchange)]
-        left, right = (_stored(side, exchange) if any(side is m for m in moving) else side for side in (left, right))
-        small, large = _by_size(left, right, exchange)
-        strategy = _cheapest(small, large, exchange)
+        # A computed side's size is only a guess, so one that has to move is measured, and the choice is made again.
+        moving = [small] if strategy == "broadcast" else [side for side, _ in _moves(small, large, planner)]
+        measured = {side.name: side for side in await together(*(side.stored() for side in moving))}
+        small, large = _by_size(measured.get("left", left), measured.get("right", right), planner)
+        strategy = _cheapest(small, large, planner)
 
+    first_round: tuple[PhysicalPlan, ...] = ()
     if strategy == "broadcast":
-        small = _stored(small, exchange)
-        pieces, how = _broadcast(small, large, gives_pairs, exchange), f"broadcast of the {small.name} side"
-        how = f"the {small.name} side is a lookup table" if small.is_lookup else how
+        small = small._replace(plan=broadcast(small.plan, small.schema, planner))
+        partitions, first_round = _broadcast_join(small, large, gives_pairs, planner)
+        how = f"the {small.name} side is a lookup table" if small.is_lookup else f"broadcast of the {small.name} side"
     else:
         how = "copartitioned"
         if strategy == "repartition":
-            moved = {side.name: _moved(side, target, exchange) for side, target in _moves(small, large, exchange)}
+            moves = _moves(small, large, planner)
+            moved = {side.name: side for side in await together(*(_moved(*move, planner) for move in moves))}
             small, large = moved.get(small.name, small), moved.get(large.name, large)
             how = "repartition of both sides" if len(moved) == 2 else f"repartition of the {next(iter(moved))} side"
         elif not _copartitioned(small, large):
             raise GeodistError(
                 "strategy='copartitioned' needs both sides partitioned alike on the join's keys, and they have "
-                f"{left.layout.partitioning or 'none'} and {right.layout.partitioning or 'none'}."
+                f"{left.plan.partitioning or 'none'} and {right.plan.partitioning or 'none'}."
             )
-        pieces = _slot_by_slot(small, large, gives_pairs, exchange)
+        partitions = _slot_by_slot(small, large, gives_pairs, planner)
 
-    left, right = (large, small) if large.name == "left" else (small, large)
+    inputs = left_first((small, large))
     # Rows stay in the slots of their left keys, unless some have none or the left side was sent everywhere.
-    stays = join.how not in ("right", "outer") and (strategy != "broadcast" or large.name == "left")
-    kept = left.layout.partitioning if stays and isinstance(left.layout.partitioning, KeyPartitioning) else None
+    stays = join.how not in ("right", "outer") and (strategy != "broadcast" or large.side.is_left)
+    kept = inputs[0].partitioning if stays and isinstance(inputs[0].partitioning, KeyPartitioning) else None
     keys = ", ".join(a if a == b else f"{a} = {b}" for a, b in zip(join.left_on, join.right_on, strict=True))
     description = f"Hash join {join.how} on {keys}: {how}"
-    layout = Layout(pieces, large.layout.slots, kept, False, description, (left.layout, right.layout))
-    widened = {key: join.schema[key].type for key in join.shared_keys if key in needed and join.how in _RIGHT_LONE}
-    return replace(layout, pieces=layout.then(Cast(widened), "").pieces) if widened else layout
+    plan = PhysicalPlan(partitions, large.plan.slots, kept, False, description, inputs + first_round)
+    return with_common_keys(plan, join, needed)
 
 
-def _inputs(join: KeyJoin, needed: frozenset[str], exchange: Exchange, lower: Lower) -> tuple[Input, Input]:
-    from_left = {name: name for name in join.left.schema.names if name in needed}
-    from_right = {name: source for name, source in join.right_columns.items() if name in needed}
-    shared = {key: key for key in join.shared_keys if key in needed}
-
-    def lowered(name: str, node: Node, keys: tuple[str, ...], outputs: dict[str, str], lone: Lone) -> Input:
-        blanks = {name: join.schema[name].type for name in needed - outputs.keys() - shared.keys()}
-        schema = node.schema.keeping([*keys, *outputs.values()])
-        layout = lower(node, frozenset(schema.names), exchange)
-        return Input(name, layout, schema, KeySide(keys, outputs, lone, outputs | shared, blanks))
-
-    return (
-        lowered("left", join.left, join.left_on, from_left, _LEFT_LONE.get(join.how)),
-        lowered("right", join.right, join.right_on, from_right, _RIGHT_LONE.get(join.how)),
-    )
-
-
-def _by_size(left: Input, right: Input, exchange: Exchange) -> list[Input]:
+def _by_size(left: JoinInput, right: JoinInput, planner: Planner) -> list[JoinInput]:
     """The smaller first. Lookup tables count as small, and a side whose size is a guess as large."""
     return sorted(
         (right, left),
-        key=lambda s: (not s.is_lookup, not s.layout.is_stored or not _can_broadcast(s, exchange), s.layout.bytes),
+        key=lambda s: (not s.is_lookup, not s.plan.is_stored or not _can_broadcast(s.plan, planner), s.plan.bytes),
     )
 
 
-def _can_broadcast(side: Input, exchange: Exchange) -> bool:
-    rows, size = sum(piece.rows for piece in side.layout.home), side.layout.bytes
-    return size <= _MOST_BROADCAST and weight(rows, size) <= 2 * exchange.batch_bytes
+def _can_broadcast(plan: PhysicalPlan, planner: Planner) -> bool:
+    return plan.bytes <= settings.broadcast_bytes and weight(plan.rows, plan.bytes) <= 2 * planner.batch_bytes
 
 
-def _stored(side: Input, exchange: Exchange) -> Input:
-    return side._replace(layout=stored(side.layout, side.schema, exchange))
+def _keyed(side: JoinInput) -> KeyPartitioning | None:
+    """Its partitioning, if equal join keys then lie in one slot."""
+    found = side.plan.partitioning
+    return found if isinstance(found, KeyPartitioning) and set(found.keys) <= set(side.side.keys) else None
 
 
-def _copartitioned(a: Input, b: Input) -> bool:
-    return a.keyed is not None and a.partitioning_for(b) == b.keyed
+def _partitioning_for(side: JoinInput, other: JoinInput) -> KeyPartitioning | None:
+    """The first side's, under the other side's names for those keys."""
+    keyed, names = _keyed(side), dict(zip(side.side.keys, other.side.keys, strict=True))
+    return keyed and keyed.renamed(names, keeps_geometry=False)
 
 
-def _cheapest(small: Input, large: Input, exchange: Exchange) -> str:
+def _copartitioned(a: JoinInput, b: JoinInput) -> bool:
+    return _keyed(a) is not None and _partitioning_for(a, b) == _keyed(b)
+
+
+def _cheapest(small: JoinInput, large: JoinInput, planner: Planner) -> str:
     if _copartitioned(small, large):
         return "copartitioned"
     if small.is_lookup:
         return "broadcast"
-    broadcast = small.layout.bytes * (exchange.workers + 2 * (not small.layout.is_stored))
-    repartition = REPARTITION_PASSES * sum(side.layout.bytes for side, _ in _moves(small, large, exchange))
-    return "broadcast" if _can_broadcast(small, exchange) and broadcast <= repartition else "repartition"
+    sent = small.plan.bytes * (planner.workers + (0 if small.plan.is_stored else 2))
+    moved = REPARTITION_PASSES * sum(side.plan.bytes for side, _ in _moves(small, large, planner))
+    return "broadcast" if _can_broadcast(small.plan, planner) and sent <= moved else "repartition"
 
 
-def _moves(small: Input, large: Input, exchange: Exchange) -> list[tuple[Input, KeyPartitioning]]:
+def _moves(small: JoinInput, large: JoinInput, planner: Planner) -> list[tuple[JoinInput, KeyPartitioning]]:
     """Which sides a repartition moves, and onto what."""
-    slots = slots_for([small.layout, large.layout], exchange)
-    if target := large.partitioning_for(small):
+    slots = planner.slots_for(small.plan, large.plan)
+    if target := _partitioning_for(large, small):
         return [(small, target)]
     # Taking on the slots of a far smaller table would leave too few to share out.
-    if (target := small.partitioning_for(large)) and 4 * target.slot_count >= slots:
+    if (target := _partitioning_for(small, large)) and 4 * target.slot_count >= slots:
         return [(large, target)]
     return [(side, Hash(side.side.keys, slots)) for side in (small, large)]
 
 
-def _moved(side: Input, target: KeyPartitioning, exchange: Exchange) -> Input:
-    return side._replace(layout=exchange.repartition([(side.layout, side.schema)], target)[0])
+async def _moved(side: JoinInput, target: KeyPartitioning, planner: Planner) -> JoinInput:
+    return side._replace(plan=await routed(side.plan, side.schema, target, planner))
 
 
 def _joined(
-    slot: int, streamed: Sequence[Piece], held: list[Held], sides: tuple[KeySide, KeySide], pairs: bool
-) -> Piece:
-    size, held_size = sum(piece.bytes for piece in streamed), sum(each.bytes for each in held)
-    operator = JoinKeys(chained(streamed), held, *sides, pairs)
-    return one_piece(operator, slot, streamed, held_size if sides[1].lone else min(size, held_size))
+    slot: int, probes: Sequence[Partition], builds: list[Held], sides: tuple[JoinSide, JoinSide], pairs: bool
+) -> Partition:
+    size, build_size = sum(each.bytes for each in probes), sum(each.bytes for each in builds)
+    operator = JoinKeys(chained(probes), builds, *sides, pairs)
+    return one_partition(operator, slot, probes, build_size if sides[1].lone else min(size, build_size))
 
 
-def _slot_by_slot(a: Input, b: Input, pairs: bool, exchange: Exchange) -> list[Piece]:
-    pieces = []
-    slots = [by_slot(side.layout.home) for side in (a, b)]
+def _slot_by_slot(a: JoinInput, b: JoinInput, pairs: bool, planner: Planner) -> list[Partition]:
+    partitions = []
+    slots = [by_slot(side.plan.home) for side in (a, b)]
     for slot in sorted(slots[0].keys() | slots[1].keys()):
-        shares = [(side, held.get(slot, [])) for side, held in zip((a, b), slots, strict=True)]
-        # Chosen slot by slot, so a key that holds half of one side's rows is streamed. A join's result always is.
-        (small, few), (large, many) = sorted(
-            shares, key=lambda share: (not share[0].layout.is_stored, sum(piece.bytes for piece in share[1]))
+        shares = [(side, own.get(slot, [])) for side, own in zip((a, b), slots, strict=True)]
+        # Chosen slot by slot, so a key that holds half of one side's rows probes. A computed side always does.
+        (build, few), (probe, many) = sorted(
+            shares, key=lambda share: (not share[0].plan.is_stored, sum(each.bytes for each in share[1]))
         )
-        held, sides = as_held(few, small.schema, exchange), (large.side, small.side)
-        if small.side.lone and (many or small.side.lone == "unmatched"):
-            pieces.append(_joined(slot, many, held, sides, pairs))
-        elif few or large.side.lone == "unmatched":
-            pieces += [_joined(slot, [piece], held, sides, pairs) for piece in many]
-    return pieces
+        builds, sides = build.builds(planner, few), (probe.side, build.side)
+        if probe.plan.is_stored and any(isinstance(each.operator, ReadExchange) for each in few + many):
+            choices = (
+                JoinKeys(chained(many), builds, *sides, pairs),
+                JoinKeys(chained(few), probe.builds(planner, many), build.side, probe.side, pairs),
+            )
+            partitions.append(_joined(slot, many, builds, sides, pairs)._replace(operator=SmallerSideBuilds(choices)))
+        elif build.side.lone and (many or build.side.lone == "unmatched"):
+            partitions.append(_joined(slot, many, builds, sides, pairs))
+        elif few or probe.side.lone == "unmatched":
+            partitions += [_joined(slot, [each], builds, sides, pairs) for each in many]
+    return partitions
 
 
-def _broadcast(small: Input, large: Input, pairs: bool, exchange: Exchange) -> list[Piece]:
-    held = as_held(small.layout.home, small.schema, exchange)
+def _broadcast_join(
+    small: JoinInput, large: JoinInput, pairs: bool, planner: Planner
+) -> tuple[list[Partition], tuple[PhysicalPlan, ...]]:
+    """Returns the partitions, and the plan of a first round if there is one."""
+    builds = small.builds(planner)
 
-    def against_large(large_side: KeySide, small_side: KeySide, pairs: bool) -> list[Piece]:
-        return [_joined(p.slot, [p], held, (large_side, small_side), pairs) for p in large.layout.home]
+    def against_large(large_side: JoinSide, small_side: JoinSide, pairs: bool) -> list[Partition]:
+        return [_joined(each.slot, [each], builds, (large_side, small_side), pairs) for each in large.plan.home]
 
-    pieces = against_large(large.side, small.side._replace(lone=None), pairs) if pairs or large.side.lone else []
-    if small.side.lone:
-        # No task sees all partners of a broadcast row, so a first round gathers the keys that found any.
-        keys = small.side.keys
-        keys_only = KeySide(keys, {}, "matched", {key: key for key in keys}, {})
-        found = replace(large.layout, pieces=against_large(large.side._replace(lone=None), keys_only, False))
-        schema = small.schema.select(keys)
-        matched = as_held(exchange.store(found, schema).pieces, schema, exchange)
-        sides = (small.side, keys_only._replace(lone=None))
-        pieces += [_joined(p.slot % large.layout.slots, [p], matched, sides, False) for p in small.layout.home]
-    return pieces
+    partitions = against_large(large.side, small.side._replace(lone=None), pairs) if pairs or large.side.lone else []
+    if not small.side.lone:
+        return partitions, ()
+    # No task sees all partners of a broadcast row, so a first round gathers the keys that found any.
+    keys, slots = small.side.keys, large.plan.slots
+    only_keys = small.side._replace(outputs={}, lone="matched", lone_outputs={key: key for key in keys}, blanks={})
+    found = against_large(large.side._replace(lone=None), only_keys, False)
+    schema = small.schema.select(keys)
+    plan = PhysicalPlan(found, slots, None, False, "Find the keys that match", left_first((small, large)))
+    matched = JoinInput(broadcast(plan, schema, planner), schema, only_keys._replace(lone=None))
+    builds, sides = matched.builds(planner), (small.side, matched.side)
+    partitions += [_joined(each.slot % slots, [each], builds, sides, False) for each in small.plan.home]
+    return partitions, (matched.plan,)

@@ -5,27 +5,29 @@ from collections.abc import Callable
 import pyarrow as pa
 
 from geodist.geometry.schema import Column, Schema
-from geodist.operators.key_join import JoinKeys, KeySide
+from geodist.operators.key_join import JoinKeys
 from geodist.operators.spatial_join import DistinctNumbers
-from geodist.physical.joins.pairing import Input
+from geodist.physical.exchanges import broadcast
+from geodist.physical.joins.inputs import JoinInput
 from geodist.physical.numbering import with_numbers
-from geodist.physical.plan import Exchange, Layout, as_held
+from geodist.physical.plan import PhysicalPlan
+from geodist.physical.planning import Planner
 
 
-def lone_rows(lookup: Input, join_with: Callable[[Input], Layout], exchange: Exchange) -> Layout:
+def lone_rows(lookup: JoinInput, join_with: Callable[[JoinInput], PhysicalPlan], planner: Planner) -> PhysicalPlan:
     """A first round gathers the numbers of the rows that have partners."""
     name = "#" * (1 + max(map(len, lookup.schema.names)))
-    numbered = with_numbers(lookup.layout, name)
-    pieces = numbered.pieces
-    only_numbers = lookup.side._replace(columns=lookup.side.columns._replace(outputs={name: name}))
-    pairs = join_with(Input(numbered, lookup.schema, only_numbers))
+    numbered = lookup._replace(plan=with_numbers(lookup.plan, name)).having(keys=(name,))
+    pairs = join_with(numbered.having(keys=lookup.side.keys, outputs={name: name}))
     schema = Schema((Column(name, pa.int64()),), None)
-    stored = exchange.store(pairs.then(DistinctNumbers(name), ""), schema)
-    matched = as_held(stored.home, schema, exchange)
-    sides = lookup.side.columns._replace(keys=(name,)), KeySide((name,), {}, None, {}, {})
-    extents = [piece.extent if lookup.side.is_left else None for piece in pieces]
+    numbers = broadcast(pairs.then(DistinctNumbers(name), "Keep the distinct row numbers"), schema, planner)
+    matched = JoinInput(numbers, schema, numbered.side).having(outputs={}, lone=None)
+    builds = matched.builds(planner)
     lone = [
-        piece._replace(operator=JoinKeys(piece.operator, matched, *sides, False), extent=extent)
-        for piece, extent in zip(pieces, extents, strict=True)
+        each._replace(
+            operator=JoinKeys(each.operator, builds, numbered.side, matched.side, False),
+            extent=each.extent if lookup.side.is_left else None,
+        )
+        for each in numbered.plan.partitions
     ]
-    return Layout(lone, lookup.layout.slots, None, False, "with a second round for its lone rows")
+    return PhysicalPlan(lone, lookup.plan.slots, None, False, "with a second round for its lone rows", (numbers,))
