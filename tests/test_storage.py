@@ -110,6 +110,8 @@ def test_a_killed_load_changes_nothing(db, step):
     before = pairs(db["t"].sjoin(db["t"]))
     code = f"""if True:
         import os, sys, geodist as gd
+        from geodist.settings import settings
+        settings.inline_bytes = 0
         db = gd.connect(sys.argv[1], memory_limit="100 MB")  # So that rows wait in scratch files.
         gd.{step} = lambda *_: os.kill(os.getpid(), 9)
         db.create_table("t", db["t"].filter("id < 5"), partition=gd.Random(2), replace=True)
@@ -180,7 +182,7 @@ def test_pandas_types_reopen_in_a_new_process(db):
 
 
 def test_copies_are_written_in_bounded_runs(db, monkeypatch, tune):
-    tune(spill_bytes=2000)
+    tune(spill_bytes=2000, inline_bytes=0)
     tune(in_memory_shuffle_bytes=0)
     sizes, spill = [], shelf.spill_parts
     monkeypatch.setattr(shelf, "spill_parts", lambda table, *rest: sizes.append(table.nbytes) or spill(table, *rest))

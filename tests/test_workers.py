@@ -151,7 +151,7 @@ def test_an_old_version_is_freed_after_its_last_cursor(anywhere):
 
 
 def test_a_zone_dropped_while_it_loads_can_be_loaded_again(db):
-    db.zone_hosts(["z"], load=lambda name: current_task.get().host.zones.drop(name) or {"n": 1})
+    db.zone_hosts(["z"], load=lambda name: current_task.get().worker.zones.drop(name) or {"n": 1})
     [host] = db.zone_hosts(["z"], load=lambda _: {"n": 2})
     assert db.read_zone("z") == {host: {"n": 2}}
 
