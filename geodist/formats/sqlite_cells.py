@@ -20,17 +20,18 @@ def misfit_condition(field: pa.Field) -> str | None:
     if pa.types.is_boolean(kind):
         return f"{name} NOT IN (0, 1)"
     if pa.types.is_integer(kind):
-        return f"typeof({name}) > 'null' OR {name} NOT BETWEEN {-(most := 2 ** (kind.bit_width - 1))} AND {most - 1}"
+        spare = 64 - kind.bit_width  # A shift makes a whole number of its operand.
+        return f"{name} <> (({name} << {spare}) >> {spare})"
     if kind == pa.float32():  # Splitting off the upper 24 bits of a double leaves such a float unchanged.
         return f"{name} >= '' OR {name} * 536870913.0 - ({name} * 536870913.0 - {name}) <> {name}"
     if kind == pa.float64():
         return f"{name} >= ''"
-    bad_day = f"{name} IS NOT NULL AND date(substr({name}, 1, 10), '+0 days') IS NOT "
     if pa.types.is_date(kind):
-        return bad_day + name
-    if pa.types.is_timestamp(kind):  # GDAL keeps only milliseconds.
-        bad_time = f"{name} IS NOT NULL AND time({name}) IS NULL OR {name} GLOB '*.[0-9][0-9][0-9][0-9]*'"
-        return f"{bad_day}substr({name}, 1, 10) OR {bad_time}"
+        return f"date({name}) IS NOT {name}"
+    if pa.types.is_timestamp(kind):
+        bad_day = f"date(substr({name}, 1, 10)) IS NOT substr({name}, 1, 10)"
+        too_fine = f"{name} GLOB '???????????????????.[0-9][0-9][0-9][0-9]*'"  # GDAL keeps only milliseconds.
+        return f"{bad_day} OR {name} IS NOT NULL AND julianday({name}) IS NULL OR {too_fine}"
     return None
 
 
