@@ -1,5 +1,6 @@
 """GeoJSON gives what Python's json module finds in it, or an error that names the row."""
 
+import datetime as dt
 import gzip
 import json
 import random
@@ -179,10 +180,19 @@ def test_only_a_damaged_file_is_called_corrupt(db, tmp_path):
     for name, content in [
         ("t.json", b'[{"a": 1}]'),
         ("t.json", b'{"a": 1}'),
+        ("t.jsonl", b'{"a": 1}\n{"a": 2}'),
         ("t.bin", b"\1\2"),
         ("t.gpkg", b"<html>"),
     ]:
         (tmp_path / name).write_bytes(content)
-        with pytest.raises(gd.GeodistError, match="not GeoJSON|no format") as caught:
+        with pytest.raises(gd.GeodistError, match="not (a )?GeoJSON|no format") as caught:
             db.create_table("t", tmp_path / name)
         assert "corrupt" not in str(caught.value).replace(str(tmp_path), "")
+
+
+def test_only_true_dates_in_topojson_become_dates(db, tmp_path):
+    properties = {"parcel": "10-11-12", "score": "12:30", "day": "2024-01-31"}
+    objects = {"o": {"type": "GeometryCollection", "geometries": [POINT | {"properties": properties}]}}
+    (path := tmp_path / "t.json").write_text(json.dumps({"type": "Topology", "objects": objects, "arcs": []}))
+    found = db.create_table("t", path, columns=list(properties)).drop("geometry").to_arrow().to_pylist()
+    assert found == [properties | {"day": dt.date(2024, 1, 31)}]

@@ -79,11 +79,14 @@ def test_dbase_cells(db, tmp_path):
         return column(db, tmp_path / "t.shp", name, **options)
 
     assert read("whole", b"888", b"n/a") == [777, None, 999]
+    assert read("whole", b"888", b"  -") == [777, None, 999]
+    assert read("part", b"1.250000000000000", b"1.2500000000e+002") == [125, -2.5, None]
     assert read("whole", b"888", b"8.0") == [777, 8, 999]
     assert read("part", b"1.25", b"1,25") == [1.25, -2.5, None]
     assert read("day", b"20240112", b"       0") == [DAY, None, None]
     for name, old, new in [
         ("whole", b"888", b"8.5"),
+        ("part", b"-2.500000000000000", b"600000000000000001"),
         ("day", b"20240112", b"20240230"),
         ("day", b"20240112", b"31.01.24"),
     ]:

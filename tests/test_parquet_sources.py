@@ -65,8 +65,8 @@ def test_a_folder_gives_all_its_parts_and_no_others(db, tmp_path):
         (folder / name).write_text("{}")
     assert values(db, folder) == list(range(7))
     assert -1 not in values(db, folder / "**" / "*.parquet")
-    for name in ("_old.parquet", "more.csv"):
-        (folder / name).write_text("v\n8\n")
+    for name in ("_old.parquet", "a.parquet.bak", "more.csv"):
+        (folder / name).write_bytes((folder / "a.parquet").read_bytes() if "parquet" in name else b"v\n8\n")
         with pytest.raises(gd.GeodistError, match=name):
             values(db, folder)
         (folder / name).unlink()

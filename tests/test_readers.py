@@ -343,3 +343,8 @@ def test_an_error_in_a_csv_file_names_its_place(db, tmp_path, row, message):
     (path := tmp_path / "t.csv").write_bytes(b"lon,lat\r\n" + b"7.125,51.25\r\n" * 150_000 + row + b"\r\n1,2\r\n")
     with pytest.raises(gd.GeodistError, match=message):
         db.create_table("t", path)
+
+
+def test_infinity_and_a_sheets_errors_among_the_numbers_of_a_csv_file(db, tmp_path):
+    (path := tmp_path / "t.csv").write_text("n,v\n0,1.5\n1,-inf\n2,#DIV/0!\n")
+    assert db.create_table("t", path).sort("n").to_arrow()["v"].to_pylist() == [1.5, -np.inf, None]

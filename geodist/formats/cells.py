@@ -20,8 +20,9 @@ from geodist.storage.store import Scratch
 
 TEXT = pa.large_string()
 STORED = "stored"  # Among a fit's kinds: the cells hold true numbers, which say nothing of how the others are typed.
+_SHEET_ERRORS = ("#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!")
 # These mean "no value" only in a column whose other values are not text.
-MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "None", r"\N")
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "None", r"\N", *_SHEET_ERRORS)
 TIMES = ("day", "moment", "instant")
 _MISSING = pa.array(MISSING, TEXT)
 _MANY_VALUES = 4096
@@ -34,7 +35,7 @@ def _number(mark: str, grouping: str) -> str:
     """A code with leading zeros, a telephone number, and digits that a float cannot hold are no numbers."""
     grouped = rf"[1-9]\d{{0,2}}(?:[{grouping}{_SPACERS}]\d{{3}}){{1,4}}"
     fraction = rf"\+?(?:0|[1-9]\d*|{grouped})?[{mark}]\d+(?:[eE][-+]?\d{{1,3}})?"
-    return rf"[-−]?(?:0|[1-9]\d{{0,14}}|{grouped}|{fraction}|\d[eE][-+]\d{{1,3}})"
+    return rf"[-−]?(?:0|[1-9]\d{{0,14}}|{grouped}|{fraction}|\d[eE][-+]\d{{1,3}}|[iI]nf(?:inity)?)"
 
 
 # In order of preference. "." and "," are numbers with that decimal mark, which the "whole" ones do not use.

@@ -13,6 +13,7 @@ from geodist.formats.source import converted
 from geodist.kernels.jit import Flags, Longs
 
 _DESCRIPTOR_BYTES = 32
+_NO_NUMBER = r"^[-.]$|#QNAN|#IND"  # A dash, or NaN as Windows prints it.
 
 
 @dataclass(frozen=True)
@@ -40,23 +41,34 @@ class DbfCells:
 
     def checked(self, values: pa.Array, name: str, origin: str) -> pa.Array:
         """GDAL's values if they are what the cells say, and otherwise the right ones or an error."""
-        if self._has_same_dates(values) if pa.types.is_date(values.type) else self._has_plain_numbers(values.type):
+        kind = values.type
+        if self._has_same_dates(values) if pa.types.is_date(kind) else self._has_plain_numbers(values):
             return values
         texts = cell_values(self.texts())
-        if pa.types.is_date(values.type):
+        if pa.types.is_date(kind):
             texts = pc.if_else(pc.match_substring_regex(texts, "^0+$"), None, texts)
             texts = pc.replace_substring_regex(texts, r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3")
         else:
-            whole = r"^\+|\.0*$" if pa.types.is_integer(values.type) else r"^\+"
-            texts = pc.replace_substring_regex(pc.replace_substring(texts, ",", "."), whole, "")
-        problem = f"has a value that does not fit the type of {name!r}. Mend it, or give as_text=[{name!r}]"
-        return converted(lambda some: some.cast(values.type), texts, origin, self.first_row, problem)
+            texts = pc.if_else(pc.match_substring_regex(texts, _NO_NUMBER), None, texts)
+            spare = r"^\+|\.0*$" if pa.types.is_integer(kind) else r"^\+"
+            texts = pc.replace_substring_regex(pc.replace_substring(texts, ",", "."), spare, "")
 
-    def _has_plain_numbers(self, kind: pa.DataType) -> bool:
-        """Only digits, a minus, a point in a float, and the spaces or stars of a null."""
-        cells = self.cells.ravel()
-        is_plain = (cells - np.uint8(ord("0")) < 10) | (cells == ord(" ")) | (cells == ord("-")) | (cells == ord("*"))
-        return bool((is_plain | (cells == ord(".")) if pa.types.is_floating(kind) else is_plain).all())
+        def parsed(some: pa.Array) -> pa.Array:
+            if pa.types.is_floating(kind):  # GDAL takes a field of over 18 digits for floats, which would round an id.
+                some.filter(pc.match_substring_regex(some, r"^-?\d+$")).cast(pa.int64()).cast(kind)
+            return some.cast(kind)
+
+        problem = f"has a value that does not fit the type of {name!r}. Mend it, or give as_text=[{name!r}]"
+        return converted(parsed, texts, origin, self.first_row, problem)
+
+    def _has_plain_numbers(self, values: pa.Array) -> bool:
+        cells, numbers = self.cells.ravel(), abs(values.fill_null(1).to_numpy())
+        is_plain = cells - np.uint8(ord("0")) < 10
+        for mark in b" -*\0.e+" if pa.types.is_floating(values.type) else b" -*\0":
+            is_plain |= cells == mark
+        is_exact = pa.types.is_integer(values.type) or numbers.max() < 2**53
+        zeros = self.cells[numbers == 0] == ord("0")  # GDAL gives 0 for a cell without digits.
+        return bool(is_exact and is_plain.all() and zeros.any(axis=1).all())
 
     def _has_same_dates(self, dates: pa.Array) -> bool:
         if self.cells.shape[1] != 8:

@@ -117,9 +117,8 @@ def _read_as_it_is(path: Path, origin: str, reading: Reading) -> tuple[Source, _
     # GDAL passes over members that are not features. Counting keys spares most files a second parse.
     stated = _CRS.findall(content)
     counts = (_count(content, '"geometry"'), _count(content, '"coordinates"'), _count(content, '"properties"'))
-    if max(*counts[:2], counts[2] - len(stated)) > len(numbers) and sum(1 for _ in Features(path, origin)) > len(
-        numbers
-    ):
+    may_have_more = max(*counts[:2], counts[2] - len(stated)) > len(numbers) or not len(numbers)
+    if may_have_more and sum(1 for _ in Features(path, origin)) > len(numbers):
         raise _Doubt
     # GDAL follows only a `crs` member of the collection itself.
     systems = dict.fromkeys((each.decode() for each in stated), 0)
@@ -182,7 +181,7 @@ def _ids_are_row_numbers(ids: list[bytes], numbers: pa.ChunkedArray, seen: _Seen
     """GDAL takes whole ids for its row numbers, but makes up numbers for those that are missing, text or repeated."""
     if len(ids) == seen.in_properties["id"]:
         return False
-    keys, rows = pc.utf8_trim(pa.array(ids).view(pa.string()), '"'), len(numbers)
+    keys, rows = pc.ascii_trim(pa.array(ids, pa.binary()).view(pa.string()), '"'), len(numbers)
     if is_name_free and not seen.in_properties["id"] and keys.equals(single(numbers.cast(pa.string()))):
         return True
     if not is_name_free and len(ids) == 2 * rows == 2 * seen.in_properties["id"]:

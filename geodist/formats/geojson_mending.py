@@ -40,10 +40,10 @@ def as_collection(path: Path, scratch: Path) -> Path:
     with path.open("rb") as given:
         head = given.read(_HEAD) + given.readline(_BLOCK) + given.read(_HEAD)
         is_sequence = path.suffix.lower() in SEQUENCES or _BETWEEN_LINES.search(head)
-        if b'"FeatureCollection"' in head or _SEVERAL.search(head):
+        if b'"FeatureCollection"' in head:
             return path
         if not is_sequence:
-            return _collection_of_one(path, scratch)
+            return path if _SEVERAL.search(head) else _collection_of_one(path, scratch)
         given.seek(len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0)
         with (target := new_folder(scratch) / "sequence.geojson").open("wb") as written:
             written.write(b'{"type": "FeatureCollection", "features": [')
@@ -77,10 +77,15 @@ class Features:
         self.outer: Json = {}  # The collection's other members, once all features have been read.
         with explained(f"{origin} has text that is not UTF-8. {ENCODING_HINT}", UnicodeError):
             self._text = path.read_text("utf-8-sig")
+        if not self._text:
+            raise GeodistError(f"{origin} is empty.")
 
     def __iter__(self) -> Iterator[Json]:
         text = self._text
-        with explained(f"{self.origin} is truncated or corrupt JSON", ValueError, RecursionError):
+        with (
+            explained(f"{self.origin} is nested too deeply", RecursionError),
+            explained(f"{self.origin} is truncated or corrupt JSON", ValueError),
+        ):
             start = position = self._start()
             row = 0
             while not text.startswith("]", position := _skip(text, position)):

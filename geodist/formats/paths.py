@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path, PurePath, PurePosixPath
 
 from geodist.errors import GeodistError, explained, unknown
-from geodist.formats import delimited, gdal_layers, geojson, spreadsheet
+from geodist.formats import delimited, gdal_layers, geojson, spreadsheet, topojson
 from geodist.formats.bundle import gunzipped, head_of, list_datasets, unpack
 from geodist.formats.geoparquet import open_geoparquet
 from geodist.formats.options import TEXT_OPTIONS, Reading
@@ -19,6 +19,9 @@ GZIP_SUFFIXES = (".gz", ".gzip")
 _SPATIAL_SUFFIXES = (".shp", *gdal_layers.SUFFIXES, *geojson.SUFFIXES, *PARQUET_SUFFIXES)
 _TABLE_SUFFIXES = (*spreadsheet.SUFFIXES, ".csv", ".tsv", ".psv", ".dbf")
 _SUFFIXES = (*_SPATIAL_SUFFIXES, *_TABLE_SUFFIXES, ".txt")
+_HIDDEN_FOLDERS = (".", "__MACOSX", "_temporary", "_delta_log", "_change_data", "_spark_metadata")
+_PACKED_PARTS = (".parquet.gz", ".parquet.gzip")
+_LEFT_OVER = re.compile(r"^_|(?:\.(?:bak|old|orig|tmp|temp|part|inprogress|crdownload|_COPYING_)|~)$", re.IGNORECASE)
 _SPATIAL_JSON = re.compile(rb'"(?:features|coordinates|arcs)"\s*:\s*\[|"Feature"')
 
 
@@ -58,6 +61,8 @@ def open_source(path: Path, origin: str, reading: Reading) -> Source:
         if suffix in (".shp", ".dbf"):
             return open_shapefile(path, origin, reading)
         options.refuse(origin, "as_text")
+        if path.is_file() and topojson.is_topojson(path):
+            return topojson.open_topojson(path, origin, reading)
         return gdal_layers.open_layer(path, origin, reading)
 
 
@@ -79,7 +84,7 @@ def _matches(pattern: Path) -> list[Path]:
 def _is_hidden(match: Path, pattern: Path) -> bool:
     """As in a shell, and also Excel's lock files and what Spark keeps beside the parts of a table."""
     *folders, name = match.parts
-    if any(is_bookkeeping(folder) and folder not in pattern.parts for folder in folders):
+    if any(folder.startswith(_HIDDEN_FOLDERS) and folder not in pattern.parts for folder in folders):
         return True
     is_marker = name.startswith((".", "~$")) or (is_bookkeeping(name) and not match.suffix)
     return is_marker and name[0] != pattern.name[0]
@@ -92,7 +97,7 @@ def _size(path: Path) -> int:
 
 def _parquet_files(folder: Path) -> list[Path]:
     files = [file for file in sorted(files_under(folder)) if file.suffix or not is_bookkeeping(file.name)]
-    parts = [file for file in files if is_parquet(file) or {*file.suffixes[-2:]} & {*PARQUET_SUFFIXES}]
+    parts = [file for file in files if is_parquet(file) or file.name.lower().endswith(_PACKED_PARTS)]
     if not parts:
         return []
     others = [
@@ -100,7 +105,7 @@ def _parquet_files(folder: Path) -> list[Path]:
         for file in sorted({*files} - {*parts})
         if _is_spatial(folder, file) or file.suffix.lower() in _TABLE_SUFFIXES
     ]
-    for file in (*others, *(part for part in parts if is_bookkeeping(part.name))):
+    for file in (*others, *(part for part in parts if _LEFT_OVER.search(part.name))):
         raise GeodistError(
             f"{folder} holds Parquet files, and also {file.name}, which may or may not belong with them. "
             "Name a file or a glob."
