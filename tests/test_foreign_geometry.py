@@ -167,3 +167,14 @@ def test_columns_that_are_named_for_longitude_and_latitude(db, x, y, crs):
             shapes(db, frame, x=y, y=x)
         with pytest.raises(gd.GeodistError, match="Row 1 .* beyond 90"):
             shapes(db, frame.assign(**{y: [1, 5e6]}), x=x, y=y)
+
+
+def test_spherical_edges_follow_the_great_circle(db, tmp_path):
+    lines = pa.array(shapely.to_wkb(shapely.linestrings([[(-60, 50), (60, 50)], [(7, 51), (7.0001, 51)]])))
+    geo = json.dumps({"primary_column": "g", "columns": {"g": {"encoding": "WKB", "edges": "spherical"}}})
+    pq.write_table(pa.table({"n": [0, 1], "g": lines}, metadata={"geo": geo}), tmp_path / "t.parquet")
+    top = np.degrees(np.arctan(np.tan(np.radians(50)) / np.cos(np.radians(60))))
+    for data in (tmp_path / "t.parquet", tagged(lines, edges="spherical", crs="OGC:CRS84")):
+        long, short = shapes(db, data)
+        assert (long.bounds[3], short.wkb) == (pytest.approx(top), lines[1].as_py())
+        assert len(shapes(db, data, region=(-1, 67, 1, 68))) == 1

@@ -196,3 +196,9 @@ def test_only_true_dates_in_topojson_become_dates(db, tmp_path):
     (path := tmp_path / "t.json").write_text(json.dumps({"type": "Topology", "objects": objects, "arcs": []}))
     found = db.create_table("t", path, columns=list(properties)).drop("geometry").to_arrow().to_pylist()
     assert found == [properties | {"day": dt.date(2024, 1, 31)}]
+
+
+def test_text_that_is_appended_stays_text(db, write):
+    table = db.create_table("t", write({"properties": {"at": "noon"}}))
+    table.append(write({"properties": {"at": "2024-01-31T12:00+01:00"}}))
+    assert set(db["t"].to_arrow()["at"].to_pylist()) == {"noon", "2024-01-31T12:00+01:00"}

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
 
-from geodist.api.exporting import check_flags
 from geodist.api.table_base import TableBase
 from geodist.errors import GeodistError, explained
 from geodist.formats.region import Region, parse_region
@@ -42,7 +41,6 @@ class Area:
 
     @classmethod
     def of(cls, region: object, margin: object, cut: bool) -> "Area | None":
-        check_flags(cut=cut)
         if region is None:
             if cut or margin is not None:
                 raise GeodistError("cut=True needs a region to cut at." if cut else "margin= needs a region to widen.")

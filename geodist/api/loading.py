@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
 from geodist.api.areas import Area
-from geodist.api.exporting import check_flags
 from geodist.api.report import LayerReport, LoadReport
 from geodist.api.session import Session
 from geodist.errors import GeodistError
@@ -158,8 +157,6 @@ def _default_partitioning(plan: nodes.Node) -> Partitioning:
 
 def _name_check(session: Session, names: Iterable[str], replace: bool) -> Callable[[Manifest], None]:
     """Check before the work starts, and return the check for the commit to repeat."""
-
-    check_flags(replace=replace)
 
     def check(manifest: Manifest) -> None:
         if not replace and (taken := [name for name in names if name in manifest.tables]):

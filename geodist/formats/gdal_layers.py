@@ -158,6 +158,7 @@ def typed_source(
 
     chunks = tuple(spilled_chunks(map(watched, tables), {}, origin, 0, reading.scratch))
     types = {name: kind_type(found[0]) if found else TEXT for name, found in fitting.items()}
+    types |= dict.fromkeys(kinds.keys() & reading.options.known_texts, TEXT)
     columns = (replace(c, type=types.get(c.name, declared.get(c.name, c.type))) for c in schema.columns)
     return Source(origin, replace(schema, columns=tuple(columns)), chunks)
 

@@ -9,13 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from geodist.errors import GeodistError, explained, notice
+from geodist.errors import GeodistError, explained
 from geodist.formats.geometry_text import wkb_from_text
 from geodist.geometry.buffers import single
 from geodist.geometry.crs import Crs, parse_crs
-from geodist.geometry.wkb import WKB
+from geodist.geometry.geography import may_bend, straightened
+from geodist.geometry.wkb import WKB, from_objects, standardized, survey, to_objects
+from geodist.kernels.wkb import TOO_FEW_POINTS
 
 DEFAULT_CRS = "OGC:CRS84"  # Of GeoParquet.
+SPHERICAL = " with spherical edges"  # After the name of an encoding.
 METADATA_ERRORS = (ValueError, LookupError, TypeError, AttributeError)
 
 _PREFIX = "geoarrow."
@@ -26,7 +29,7 @@ _NOTHING = pa.scalar(b"", WKB)
 
 def geometry_columns(fields: pa.Schema) -> dict[str, tuple[str, Crs]]:
     """The encoding and CRS of each column that GeoParquet's metadata or GeoArrow describes, the primary one first."""
-    found, edges = {}, set()
+    found, curved = {}, set()
     with explained("Cannot understand the metadata of the geometry", *METADATA_ERRORS):
         for field in fields:
             # Whether the type or the field holds these depends on whether some library has registered the extension.
@@ -39,16 +42,18 @@ def geometry_columns(fields: pa.Schema) -> dict[str, tuple[str, Crs]]:
             if name.startswith(_PREFIX) or name == "ogc.wkb":
                 details = json.loads(text or "{}")
                 found[field.name] = name.partition(".")[2], stated_crs(details.get("crs"))
-                edges.add(details.get("edges"))
+                if details.get("edges") not in (None, "planar"):
+                    curved.add(field.name)
         geo = geo_metadata(fields)
         for name, details in geo["columns"].items():
             # The metadata of a table outlives changes to its columns, which describe themselves better.
             own = found.get(name, (details["encoding"].lower(), None))
             if name in found or _can_hold(fields.field(name).type, own[0]):
                 found[name] = own[0], own[1] or stated_crs(details.get("crs", DEFAULT_CRS))
-                edges.add(details.get("edges"))
-    if edges - {None, "planar"}:
-        notice("The data has spherical edges, and geodist takes all edges as straight lines.")
+                if details.get("edges") not in (None, "planar"):
+                    curved.add(name)
+    for name in curved:
+        found[name] = found[name][0] + SPHERICAL, found[name][1]
     return dict(sorted(found.items(), key=lambda item: item[0] != geo.get("primary_column")))
 
 
@@ -77,19 +82,30 @@ def _parsed_crs(text: str) -> Crs:
 def to_wkb(table: pa.Table, encodings: dict[str, str]) -> pa.Table:
     columns = dict(zip(table.column_names, table.columns, strict=True))
     for name in encodings.keys() & columns.keys():
-        values = columns[name]
+        values, encoding = columns[name], encodings[name].removesuffix(SPHERICAL)
         if isinstance(values.type, pa.ExtensionType):
             values = pa.chunked_array([chunk.storage for chunk in values.chunks], values.type.storage_type)
-        if encodings[name] == "wkt":
-            values = wkb_from_text(single(values).cast(pa.large_string()), f"the column {name!r}", 0)
-        elif encodings[name] != "wkb":
-            if encodings[name] not in _LAYOUTS:
-                raise GeodistError(f"The column {name!r} is in the encoding {encodings[name]!r}. Convert it to WKB.")
-            with explained(f"The column {name!r} does not have GeoArrow's {encodings[name]} layout", *METADATA_ERRORS):
-                code = _LAYOUTS.index(encodings[name]) + 1
+        if encoding == "wkt":
+            values = pa.chunked_array(
+                [wkb_from_text(single(values).cast(pa.large_string()), f"the column {name!r}", 0)]
+            )
+        elif encoding != "wkb":
+            if encoding not in _LAYOUTS:
+                raise GeodistError(f"The column {name!r} is in the encoding {encoding!r}. Convert it to WKB.")
+            with explained(f"The column {name!r} does not have GeoArrow's {encoding} layout", *METADATA_ERRORS):
+                code = _LAYOUTS.index(encoding) + 1
                 values = pa.chunked_array([_encoded(chunk, code, _axes(values.type)) for chunk in values.chunks], WKB)
-        columns[name] = values
+        columns[name] = values if encoding == encodings[name] else _with_straight_edges(single(values.cast(WKB)), name)
     return pa.table(columns)
+
+
+def _with_straight_edges(shapes: pa.Array, name: str) -> pa.Array:
+    """Long edges get the vertices that make straight lines follow them. Bad rows are left to the later check."""
+    found = survey(shapes)
+    if not (bends := may_bend(found.boxes) & (found.faults <= TOO_FEW_POINTS)).any():
+        return shapes
+    bent, _ = standardized(shapes.filter(bends), lambda _: f"a row of the column {name!r}")
+    return pc.replace_with_mask(shapes, bends, from_objects(straightened(to_objects(bent))))
 
 
 def _axes(kind: pa.DataType) -> str:

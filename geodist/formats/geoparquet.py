@@ -12,8 +12,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from geodist.errors import GeodistError, explained, notice
-from geodist.formats.geoarrow import DEFAULT_CRS, METADATA_ERRORS, geo_metadata, geometry_columns, stated_crs, to_wkb
+from geodist.errors import GeodistError, explained
+from geodist.formats.geoarrow import (
+    DEFAULT_CRS,
+    METADATA_ERRORS,
+    SPHERICAL,
+    geo_metadata,
+    geometry_columns,
+    stated_crs,
+    to_wkb,
+)
 from geodist.formats.options import Reading
 from geodist.formats.source import CHUNK_BYTES, Narrowed, Place, Source, attribute, geometry, unique_names
 from geodist.geometry.crs import Crs
@@ -90,7 +98,9 @@ def open_geoparquet(path: Path, origin: str, reading: Reading) -> Source:
         native = {name: json.loads(kind.to_json()) for name, kind in logical.items() if "Geo" in str(kind)[:3]}
         # A file with Parquet's own geometry types needs no other metadata.
         geometries = geometry_columns(fields) | {
-            name: ("wkb", _native_crs(details, metadata)) for name, details in native.items() if name not in described
+            name: ("wkb" + SPHERICAL if details["Type"] == "Geography" else "wkb", _native_crs(details, metadata))
+            for name, details in native.items()
+            if name not in described
         }
         primary = next(iter(geometries), None)
         # A covering column only repeats the geometry's box.
@@ -101,8 +111,6 @@ def open_geoparquet(path: Path, origin: str, reading: Reading) -> Source:
         geometry(name, geometries[name][1]) if name in geometries else attribute(fields.field(stored).with_name(name))
         for name, stored in stored_names.items()
     ]
-    if any(details["Type"] == "Geography" for name, details in native.items() if name not in described):
-        notice(f"{origin} has spherical edges, and geodist takes all edges as straight lines.")
     encodings = {name: encoding for name, (encoding, _) in geometries.items()}
     file = ParquetFile(path, encodings, stored_names, counters, unit, min(CHUNK_BYTES, reading.batch_bytes))
 
@@ -110,6 +118,7 @@ def open_geoparquet(path: Path, origin: str, reading: Reading) -> Source:
     covering = described.get(primary or "", {}).get("covering", {}).get("bbox", {})
     corners = [leaves.get(".".join(covering.get(corner, ()))) for corner in ("xmin", "ymin", "xmax", "ymax")]
     most = min(file.batch_bytes, sum(group.total_byte_size for group in groups) // reading.threads)
+    is_spherical = encodings.get(primary or "", "").endswith(SPHERICAL)  # Such edges may leave their vertices' box.
     runs: list[list[RowGroup]] = []
     first_row, size = 0, most
     for number, group in enumerate(groups):
@@ -117,7 +126,7 @@ def open_geoparquet(path: Path, origin: str, reading: Reading) -> Source:
             if size >= most:
                 runs.append([])
                 size = 0
-            box = _box(group, corners, leaves.get(primary or ""))
+            box = None if is_spherical else _box(group, corners, leaves.get(primary or ""))
             runs[-1].append(RowGroup(number, first_row, group.num_rows, group.total_byte_size, box))
             first_row, size = first_row + group.num_rows, size + group.total_byte_size
     return Source(origin, Schema(tuple(columns), primary), tuple(ParquetChunk(file, run, origin) for run in runs))
