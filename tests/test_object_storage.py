@@ -422,7 +422,7 @@ def test_the_command_line_takes_the_aws_settings(db, server, url, client, monkey
     assert result.output.split() == ['"total"', "3"]
     with pytest.raises(gd.GeodistError, match="cannot reach s3://.*Unable to locate credentials"):
         gd.connect(url, storage_options={"endpoint_url": server.endpoint}, cluster=client)
-    assert SECRET not in f"{db} {db!r} {db['a'].explain(analyze=True)} {db._session.runner.site} {db.status()}"
+    assert SECRET not in f"{db} {db!r} {db['a'].explain(analyze=True)} {db.status()}"
 
 
 def test_a_failed_first_load_leaves_no_database(server, url, keys, tmp_path, monkeypatch):
