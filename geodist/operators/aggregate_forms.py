@@ -18,6 +18,10 @@ _MEAN_OF_INTERVALS = (
     f"to_months({_MONTHS}) + to_days({_DAYS} - 30 * {_MONTHS}) "
     f"+ to_microseconds(avg(epoch_us(x))::BIGINT - {_DAYS} * 86400000000)"
 )
+_MEAN_OF_DIFFERENCES = (
+    "to_days(trunc(avg(day(x)))::BIGINT) "
+    "+ to_microseconds(avg(epoch_us(x))::BIGINT - trunc(avg(day(x)))::BIGINT * 86400000000)"
+)
 _SUM_OF_INTERVALS = (
     "to_months(sum(12 * year(x) + month(x))::BIGINT) + to_days(sum(day(x))::BIGINT) "
     "+ to_microseconds(sum((60 * hour(x) + minute(x)) * 60000000 + microsecond(x))::BIGINT)"
@@ -53,7 +57,13 @@ def _of_durations(name: str, argument: exp.Expr, schema: Schema) -> str | None:
         return None
     if kind != INTERVAL:
         return f"to_microseconds({name}(epoch_us(x))::BIGINT)"
-    return _MEAN_OF_INTERVALS if name == "avg" else _SUM_OF_INTERVALS
+    if name == "sum":
+        return _SUM_OF_INTERVALS
+    # The difference of two timestamps has no months, which spares an aggregate.
+    is_difference = (
+        isinstance(inner := argument.unnest(), exp.Sub) and kind_of(bind(inner.left, schema).result.type) != "duration"
+    )
+    return _MEAN_OF_DIFFERENCES if is_difference else _MEAN_OF_INTERVALS
 
 
 def _replace(call: exp.Expr, form: str, arguments: dict[str, exp.Expr]) -> list[exp.Anonymous]:

@@ -55,7 +55,7 @@ def exported(values: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def interval_parts(values: pa.Array) -> list[Longs]:
     """Months, days and microseconds. They are 0 for a null."""
-    return [np.asarray(part.fill_null(0)).astype(np.int64) for part in values.storage.flatten()]
+    return [np.asarray(part.fill_null(0) if part.null_count else part, np.int64) for part in values.storage.flatten()]
 
 
 def _nested(values: pa.Array, kind: pa.DataType) -> pa.Array:
@@ -104,7 +104,7 @@ def _from_interval(values: pa.Array, kind: pa.DataType) -> pa.Array:
         return pa.Array.from_buffers(kind, len(values), [values.is_valid().buffers()[1], pa.py_buffer(parts)])
     if months.any():
         raise pa.ArrowInvalid("an interval of months or years has no fixed length")
-    ticks = pc.add_checked(pc.multiply_checked(days, _DAY), pa.array(microseconds, mask=present(values) == 0))
+    ticks = pc.add_checked(pc.multiply_checked(days, _DAY), values.storage.flatten()[2])
     return ticks.view(pa.duration("us")).cast(kind)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import KeysView, Mapping, ValuesView
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from operator import attrgetter
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -122,7 +123,7 @@ def _times(objects: list[Any], guessed: pa.Array, from_pandas: bool) -> pa.Array
         rows = (row for row, is_there in zip(objects, guessed.is_valid().to_pylist(), strict=True) if is_there)
         members = as_array([member for row in rows for member in row], from_pandas)
         return pa.ListArray.from_arrays(guessed.offsets, members, mask=guessed.is_null())
-    if pa.types.is_interval(kind) or (pa.types.is_date(kind) and set(map(type, objects)) <= {date, type(None)}):
+    if pa.types.is_interval(kind) or _are_alike(objects):
         return guessed
     there = guessed.is_valid().to_pylist()
     values = [plain_value(value) if is_there else None for value, is_there in zip(objects, there, strict=True)]
@@ -139,6 +140,14 @@ def _times(objects: list[Any], guessed: pa.Array, from_pandas: bool) -> pa.Array
         return guessed
     days = [datetime.combine(value, time()) if type(value) is date else value for value in values]
     return pa.array(days, pa.timestamp(unit, getattr(kind, "tz", None)))
+
+
+def _are_alike(objects: list[Any]) -> bool:
+    """The usual column, which takes no step in Python for each row."""
+    types = set(map(type, objects)) - {type(None)}
+    if types in ({datetime}, {time}):
+        return set(map(attrgetter("tzinfo"), filter(None, objects))) == {None}
+    return types in ({date}, {timedelta})
 
 
 def _numpy_time(value: np.datetime64 | np.timedelta64) -> Any:
