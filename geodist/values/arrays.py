@@ -5,12 +5,14 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from geodist.geometry.buffers import byte_buffers, present
 from geodist.kernels.jit import Longs
 from geodist.values.types import HUGEINT, INTERVAL, children, is_list, public_type, tag_of
 
-_DAY = 86_400 * 10**6  # microseconds
+_HOUR = 3600 * 10**6  # microseconds
+_DAY = 24 * _HOUR
 _MONTH_DAY_NANO = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
 _HEX_DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
 _UUID_DIGITS = np.delete(np.arange(36), [8, 13, 18, 23])
@@ -109,8 +111,13 @@ def _from_interval(values: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def _to_interval(values: pa.Array) -> pa.Array:
-    if pa.types.is_interval(values.type):
-        parts = np.frombuffer(values.buffers()[1], _MONTH_DAY_NANO, len(values), 16 * values.offset)
+    """From Arrow's intervals, from durations, or from what `crossing.to_storage` gives."""
+    if pa.types.is_struct(values.type):
+        values, hours = values.flatten()
+        parts, in_hours = _month_day_nano(values), np.asarray(hours.fill_null(0)) * _HOUR
+        fields = [parts["months"], parts["days"], in_hours + (parts["nanoseconds"] - in_hours * 1000) // 1000]
+    elif pa.types.is_interval(values.type):
+        parts = _month_day_nano(values)
         ticks = pa.array(parts["nanoseconds"], pa.duration("ns"), mask=present(values) == 0)
         fields = [parts["months"], parts["days"], _microseconds(ticks)]
     else:
@@ -119,6 +126,10 @@ def _to_interval(values: pa.Array) -> pa.Array:
         fields = [np.zeros(len(values), np.int32), ((whole - rest) // _DAY).astype(np.int32), rest]
     storage = pa.StructArray.from_arrays(fields, fields=list(INTERVAL.storage_type), mask=values.is_null())
     return pa.ExtensionArray.from_storage(INTERVAL, storage)
+
+
+def _month_day_nano(values: pa.Array) -> NDArray[np.void]:
+    return np.frombuffer(values.buffers()[1], _MONTH_DAY_NANO, len(values), 16 * values.offset)
 
 
 def _microseconds(durations: pa.Array) -> Longs:

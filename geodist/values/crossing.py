@@ -32,11 +32,8 @@ _ORDERED = {
     _TAGGED["bit"]: "CAST({} AS VARCHAR)",
 }
 _NESTED = ("list", "array", "struct", "tuple", "map", "union")
-# DuckDB's own export counts nanoseconds, and so wraps around after 292 years of hours.
-_PARTS_OF_INTERVAL = (
-    "struct_pack(months := (12 * year({0}) + month({0}))::INTEGER, days := day({0})::INTEGER, "
-    "microseconds := (60 * hour({0}) + minute({0})) * 60000000 + microsecond({0}))"
-)
+# DuckDB's own export counts nanoseconds, which wrap around after 292 years of hours. The hours set that right.
+_INTERVAL_WITH_HOURS = "struct_pack(wrapped := {0}, hours := hour({0}))"
 _INTERVAL_OF_PARTS = "to_months(({0}).months) + to_days(({0}).days) + to_microseconds(({0}).microseconds)"
 
 
@@ -80,7 +77,7 @@ def readable_type(kind: pa.DataType) -> pa.DataType:
 def to_storage(value: str, kind: pa.DataType) -> str:
     def stored(value: str, leaf: pa.DataType) -> str:
         if leaf == INTERVAL:
-            return f"CASE WHEN {value} IS NOT NULL THEN {_PARTS_OF_INTERVAL.format(value)} END"
+            return _INTERVAL_WITH_HOURS.format(value)
         return value if leaf == HUGEINT else f"CAST({value} AS VARCHAR)"
 
     return _with_leaves(value, kind, stored) if set(filter(tag_of, leaves(kind))) - {HUGEINT} else value
