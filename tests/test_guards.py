@@ -27,6 +27,8 @@ def test_guards(tables, risky):
     for query in [
         f"SELECT id FROM (FROM a WHERE abs(v) > 0) a WHERE {risky}",
         f"SELECT id FROM a WHERE abs(v) > 0 AND {risky}",
+        f"SELECT id FROM a WHERE id > 7 OR (v <> 0 AND {risky})",
+        f"SELECT id FROM a WHERE (v = 0 OR {risky}) AND abs(v) > 0",
         f"SELECT a.id FROM a JOIN good USING (id) WHERE {risky}",
         f"SELECT a.id FROM good JOIN a ON {risky} AND a.id = good.id",
         f"SELECT a.id FROM a, good g, good h WHERE a.id = g.id AND g.id = h.id AND {risky}",
@@ -35,7 +37,9 @@ def test_guards(tables, risky):
         f"SELECT id FROM a WHERE id IN (FROM good) AND {risky}",
     ]:
         assert rows_of(tables.sql(query)) == [(2,)], query
-    assert tables["a"].filter("abs(v) > 0").filter(risky.removeprefix("a.")).count() == 1
+    table, risky = tables["a"], risky.removeprefix("a.")
+    assert table.filter("abs(v) > 0").filter(risky).count() == table.filter(f"v <> 0 AND {risky}").count() == 1
+    assert table.delete(f"v = 0 OR {risky}") == 3
 
 
 def test_a_row_that_the_join_keeps_still_fails(tables):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -12,7 +13,7 @@ from sqlglot import exp
 from geodist.errors import GeodistError
 from geodist.geometry.schema import Schema
 from geodist.operators.binding import bind, resolve
-from geodist.operators.expressions import Condition, Constant, Constraint
+from geodist.operators.expressions import Condition, Constant, Constraint, Expression, InTurn, Reference, Sql
 from geodist.operators.syntax import arguments_of, conjuncts, function_name
 from geodist.partitioning.keys import kind_of
 from geodist.values.types import HUGEINT
@@ -45,7 +46,18 @@ def bind_condition(tree: exp.Expr, schema: Schema, text: str | None = None) -> C
     if expression.result.type != pa.bool_() and not is_null:
         raise GeodistError(f"The filter {expression.result.name!r} gives {expression.result.type}, not true or false.")
     constraints = filter(None, (_constraint(part, schema) for part in conjuncts(tree)))
-    return Condition(expression, tuple(constraints), cannot_fail(tree, schema))
+    is_harmless = cannot_fail(tree, schema)
+    return Condition(expression if is_harmless else _in_turn(tree, expression, schema), tuple(constraints), is_harmless)
+
+
+def _in_turn(tree: exp.Expr, expression: Expression, schema: Schema) -> Expression:
+    """As in WHERE, each side of AND and OR sees only the rows that those before it have left undecided."""
+    if not isinstance(tree := tree.unnest(), exp.And | exp.Or) or not isinstance(expression, Sql):
+        return expression
+    if all(isinstance(input, Reference | Constant) for input in expression.inputs.values()):
+        return replace(expression, sql=f"CASE WHEN {expression.sql} THEN true ELSE false END")
+    sides = {str(place): _in_turn(part, bind(part, schema), schema) for place, part in enumerate(tree.flatten())}
+    return InTurn(expression.result, sides, isinstance(tree, exp.Or))
 
 
 def cannot_fail(tree: exp.Expr, schema: Schema, trusts_geometry: bool = False) -> bool:

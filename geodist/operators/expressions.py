@@ -119,6 +119,21 @@ class Sql(Computed):
         return found
 
 
+@dataclass(frozen=True, eq=False)
+class InTurn(Computed):
+    """The AND or OR of a filter, in which null counts as false."""
+
+    is_or: bool
+
+    def evaluate(self, batch: Batch) -> Values:
+        undecided = np.ones(batch.length, np.bool_)
+        for side in self.inputs.values():
+            if undecided.any():
+                holds = side.evaluate(batch.where(undecided)).array().cast(pa.bool_()).fill_null(False)
+                undecided[np.flatnonzero(undecided)] = np.asarray(holds) != self.is_or
+        return Values.of(pa.array(undecided != self.is_or))
+
+
 def spread(values: pa.Array, places: Mask) -> pa.Array:
     """The values at the marked places, and nulls between them."""
     return values if len(values) == len(places) else values.take(pa.array(places.cumsum() - 1, mask=~places))
