@@ -98,6 +98,8 @@ def test_a_wide_box_is_measured_on_its_own_side_of_the_globe(town):
         ("geometry IS DISTINCT FROM wkt", [2, 3]),
         ("geometry IN ('POINT (7 52)', wkt)", [0, 1, 3]),
         ("geometry NOT IN ('POINT (7 52)')", [0, 1, 2]),
+        ("(geometry, id) IN (('POINT (7 52)', 3), ('POINT (7 51)', 9))", [3]),
+        ("[geometry][1] = 'POINT (7 52)'", [3]),
         ("geometry = ANY (['POINT (7 52)'])", [3]),
         ("ST_Point(x, 51) = 'POINT (' || x || ' ' || y || ')'", [0]),
         ("CASE geometry WHEN 'POINT (7 52)' THEN true END", [3]),

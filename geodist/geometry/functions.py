@@ -10,7 +10,7 @@ import shapely
 
 from geodist.geometry import accessors, constructors, cut, edits, geography, hulls, linear
 from geodist.geometry.buffering import buffered
-from geodist.geometry.predicates import PREDICATES, fit_pattern, matrices
+from geodist.geometry.predicates import fit_pattern, matrices
 from geodist.geometry.reprojection import transformed
 from geodist.geometry.signatures import (
     BOOLEAN,
@@ -43,6 +43,19 @@ _TOLERANCE = Parameter("tolerance", DISTANCE)
 _IN_PLANE, _ASIDE = _TOLERANCE._replace(is_planar=True), Parameter("distance", OFFSET, is_planar=True)
 _drawn, _reader = partial(F, draws_edges=True), partial(F, reads_crs=True)
 _PLANE, _MEASURED = Space.PLANE, Space.MEASURED
+_PREDICATES = {
+    "intersects": "Whether they have any point in common",
+    "within": "Whether `a` lies in `b`, and not only on its boundary",
+    "contains": "Whether `b` lies in `a`, and not only on its boundary",
+    "covers": "Whether no point of `b` lies outside `a`",
+    "covered_by": "Whether no point of `a` lies outside `b`",
+    "crosses": "Whether lines cross at points, or one runs both in and out of a shape of higher dimension",
+    "touches": "Whether they meet, but their interiors do not",
+    "overlaps": "Whether they share a part of the dimension that both have, and neither covers the other",
+    "contains_properly": "Whether `b` lies in `a` without reaching its boundary",
+    "equals": "Whether they cover the same points",
+    "disjoint": "Whether they have no point in common",
+}
 
 
 def _numbers(names: str) -> tuple[Parameter, ...]:
@@ -159,8 +172,8 @@ SECTIONS = {
           "The radius of the smallest circle around it", _PLANE),
     ],
     "Predicates": [
-        *(F("ST_" + name.title().replace("_", ""), _FLATS, BOOLEAN, partial(_relates, name), f"As shapely's `{name}`")
-          for name in (*PREDICATES, "disjoint")),
+        *(F("ST_" + name.title().replace("_", ""), _FLATS, BOOLEAN, partial(_relates, name), meaning)
+          for name, meaning in _PREDICATES.items()),
         F("ST_DWithin", (*_FLATS, Parameter("distance", DISTANCE)), BOOLEAN,
           lambda a, b, distance: a.is_within(b, distance), "Whether they are at most that far apart"),
         F("ST_OrderingEquals", _TWO, BOOLEAN, shapely.equals_identical, "Whether all vertices are equal, in order"),

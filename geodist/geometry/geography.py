@@ -33,7 +33,7 @@ from geodist.kernels.wkb import decode
 TOUCHING = Distance(1e-5, True)  # What is this near intersects, however its longitude is spelled.
 _LEAST_STRAY, _STRAY = 0.01, 1e-7  # How far the lines may be from an edge: in metres, or as a share of its length.
 _RADIUS = 6371008.771415  # The mean one.
-_MOST_ADDED = 5 * MOST_VERTICES  # To the rows of one block.
+_MOST_ADDED = MOST_VERTICES  # To the rows of one block.
 
 
 def may_bend(boxes: Boxes) -> Mask:
@@ -109,11 +109,13 @@ def _halved(old: Vertices, on_sphere: bool, longest: Floats | None = None) -> Ve
         east = abs((ends[:, 0] - starts[:, 0] + 180) % 360 - 180)
         # An edge that spans many degrees can rise far above both its ends.
         highest = np.minimum(np.maximum(abs(starts[:, 1]), abs(ends[:, 1])) / np.cos(np.radians(east / 2)), 90)
-        cut = (_stray(metres, east, highest) if longest is None else metres) > limits
+        # A stray falls with the square of the length.
+        pieces = np.sqrt(_stray(metres, east, highest) / limits) if longest is None else metres / limits
+        cut = pieces > 1
+        if pieces[cut].sum() > _MOST_ADDED:
+            raise ValueError(f"the edges would need more than {_MOST_ADDED:,} vertices. Store the table in more slots")
         starts, ends, edges = starts[cut], ends[cut], edges[cut]
         places, metres, limits = places[cut], metres[cut], limits[cut]
-        if sum(len(each[1]) for each in found[1:]) + len(edges) > _MOST_ADDED:
-            raise ValueError(f"the edges would need more than {_MOST_ADDED:,} vertices. Store the table in more slots")
         middles = _middles(starts, ends, on_sphere)
         found.append((middles, edges, places + share))
         starts, ends, places = np.r_[starts, middles], np.r_[middles, ends], np.r_[places, places + share]

@@ -92,7 +92,7 @@ def bind_call(name: str, arguments: Sequence[Expression], text: str) -> Expressi
     result = Column(text, ARROW_TYPES[function.result])
     if function.result == GEOMETRY:
         result = inheriting(replace(result, is_geometry=True, crs=result_crs), given)
-        if result_crs is None and any(isinstance(setting, Distance) for setting in settings.values()):
+        if result_crs is None and any(isinstance(each, Distance) and each.amount for each in settings.values()):
             result = marked(result, Unitless)
     elif function.name in _WRITERS and isinstance(given[0].result, Unitless):
         result = marked(result, Unitless)

@@ -43,7 +43,11 @@ def _alike(node: exp.Expr) -> Iterator[list[exp.Expr]]:
         yield [value for key in ("this", "default") if (value := node.args.get(key))]
     elif not isinstance(node, exp.Anonymous) or node.name.lower() in ("list_contains", *_NAMED_CHOICES):
         parts = [part.this.unnest() if isinstance(part, exp.Any | exp.All) else part for part in arguments_of(node)]
-        yield [item for part in parts for item in (part.expressions if isinstance(part, exp.Array) else [part])]
+        values = [item for part in parts for item in (part.expressions if isinstance(part, exp.Array) else [part])]
+        if all(isinstance(value, exp.Tuple) for value in values):
+            yield from map(list, zip(*(value.expressions for value in values), strict=False))
+        else:
+            yield values
 
 
 def _choices(node: exp.Expr) -> list[exp.Expr]:
@@ -58,6 +62,8 @@ def _is_geometry(node: exp.Expr, result_of: Callable[[exp.Expr], Column]) -> boo
     node = node.unnest()
     if isinstance(node, exp.Column):
         return len(node.parts) == 1 and result_of(node).is_geometry
+    if isinstance(node, exp.Bracket) and isinstance(listed := node.this.unnest(), exp.Column | exp.Array):
+        return node.find(exp.Column) is not None and result_of(listed).crs is not None
     if isinstance(node, exp.Placeholder):
         return isinstance(node.meta["value"], shapely.Geometry)
     if isinstance(node, exp.Cast):
