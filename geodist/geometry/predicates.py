@@ -141,7 +141,7 @@ def matrices(a: Objects, b: Objects) -> NDArray[np.str_]:
     """The DE-9IM matrix of each pair."""
     cells = np.array(shapely.relate(a, b), "U9").view("U1").reshape(-1, 3, 3)
     for ours, theirs, view in ((a, b, cells), (b, a, cells.transpose(0, 2, 1))):
-        mixed, covered = _covered_by_collections(*(Repeated(side, np.arange(len(side))) for side in (ours, theirs)))
+        mixed, covered = _covered_by_collections(Repeated(ours, np.arange(len(a))), Repeated(theirs, np.arange(len(a))))
         outside = view[mixed, 2, :2]
         outside[~covered & (outside == "F").all(axis=1), 0] = "1"
         outside[covered] = "F"
