@@ -138,6 +138,19 @@ def test_means_and_sums_of_intervals(db, duck):
     assert rows_of(db.sql(f"SELECT sum({value})::VARCHAR FROM t")) == [("6 months 48 days 336:00:00",)]
 
 
+@pytest.mark.parametrize("kind", ["HUGEINT", "UHUGEINT", "BIT", "JSON", "UUID", "BOOLEAN", "INTERVAL", "TIMETZ"])
+def test_duckdbs_own_arrow_types(db, duck, kind):
+    duck.register("t", pa.table({"s": [*TEXTS[kind][:3], None] * 2}))
+    duck.execute(f"SET arrow_lossless_conversion = true; CREATE TABLE v AS SELECT s::{kind} x, s FROM t")
+    db.create_table("v", duck.sql("FROM v").to_arrow_table(), partition=gd.RoundRobin(3))
+    for query in [
+        "SELECT min(s), count(*), typeof(x) FROM v GROUP BY x ORDER BY ALL",
+        "SELECT a.s, b.x::VARCHAR FROM v a JOIN v b USING (x) ORDER BY ALL",
+        "SELECT x::VARCHAR FROM v ORDER BY x, s",
+    ]:
+        assert rows_of(db.sql(query)) == duck.sql(query).fetchall(), query
+
+
 def test_uuid_columns_from_outside(db):
     texts = [f"0000000{n}-0000-0000-0000-00000000000a" for n in range(3)]
     octets = [bytes.fromhex(text.replace("-", "")) for text in texts]

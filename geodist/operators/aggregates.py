@@ -17,6 +17,7 @@ from geodist.operators.base import Context, Operator
 from geodist.operators.batch import Batch, Values, concatenated, resized
 from geodist.operators.expressions import Expression, Sql
 from geodist.partitioning.keys import encode, exactly_ordered, kind_of
+from geodist.values.types import tag_of
 
 _CHUNK_BYTES = 32 << 20
 _PROBLEM = "Cannot aggregate"
@@ -141,7 +142,9 @@ class Grouping:
 
 
 def _exact(key: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Times go through DuckDB as integers, since it would round some and change the type of others."""
+    """Times, and others' extension types, go through DuckDB as they are stored, since it would change some."""
+    if isinstance(key.type, pa.BaseExtensionType) and not tag_of(key.type):
+        return pa.chunked_array([chunk.storage for chunk in key.chunks], key.type.storage_type)
     return key.cast(pa.int64()) if pa.types.is_temporal(key.type) and key.type.bit_width == 64 else key
 
 

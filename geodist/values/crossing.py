@@ -31,6 +31,7 @@ _ORDERED = {
     _TAGGED["time with time zone"]: "timetz_byte_comparable({})",
     _TAGGED["bit"]: "CAST({} AS VARCHAR)",
 }
+_LOADED = {"time_tz": _TAGGED["time with time zone"], "bit": _TAGGED["bit"]}  # As DuckDB names them in Arrow.
 _NESTED = ("list", "array", "struct", "tuple", "map", "union")
 # DuckDB's own export counts nanoseconds, which wrap around after 292 years of hours. The hours set that right.
 _INTERVAL_WITH_HOURS = "struct_pack(wrapped := {0}, hours := hour({0}))"
@@ -92,6 +93,7 @@ def from_storage(value: str, kind: pa.DataType) -> str:
 
 def sort_key(value: str, kind: pa.DataType, descending: bool) -> str:
     """A key that ascends as ORDER BY would go. DuckDB's own function leaves out what that does to some types."""
+    kind = with_leaves(kind, lambda leaf: _LOADED.get(getattr(leaf, "type_name", ""), leaf))
     ordered = _with_leaves(value, kind, lambda value, leaf: _ORDERED.get(leaf, "{}").format(value))
     return f"create_sort_key({ordered}, '{'DESC' if descending else 'ASC'} NULLS LAST')"
 
