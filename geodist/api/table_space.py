@@ -60,7 +60,7 @@ class Space(TableBase):
         return self._then(clipped(met, plan.schema.names, Constant(column, from_bytes(valid)), keep_geom_type))
 
     def to_crs(self, crs: Any = None, epsg: int | None = None) -> Self:
-        """Each vertex of the geometry in another CRS, with x as longitude. Z is kept."""
+        """Each vertex of the geometry in another CRS, with x as longitude. Z and M are kept."""
         from geodist.api.reshaping import with_crs
 
         if (crs is None) == (epsg is None):
