@@ -26,7 +26,7 @@ from geodist.operators.exporting import Stage, WritePart
 from geodist.operators.sinks import Sink, T
 from geodist.operators.texts import as_text
 from geodist.plan.nodes import Node, Sort
-from geodist.plan.rules import optimize
+from geodist.plan.rules.drop_sorts import drop_sorts
 from geodist.storage.local_store import LocalStore
 from geodist.storage.spill import Segment
 from geodist.storage.store import Scratch
@@ -108,7 +108,7 @@ def write_with_gdal(
                 "has no CRS to reproject them from. Declare it with set_crs, or write a GeoPackage."
             )
         texts = text_columns(driver, schema, contents)
-        is_sorted = any(isinstance(node, Sort) for node in optimize(plan, True).walk())
+        is_sorted = any(isinstance(node, Sort) for node in drop_sorts(plan, True).walk())
         with closing(tracked("write", segments, len(segments))) as parts:
             tables = (as_text(segment.read(), texts) for segment in parts)
             write_layer(draft, name, driver, tables, schema, contents, is_sorted)

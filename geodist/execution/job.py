@@ -27,7 +27,7 @@ from geodist.physical.plan import Exchange, PhysicalPlan
 from geodist.physical.planner import plan_node, plan_profiled
 from geodist.physical.planning import Answer, Planner, Probe, Request, finish
 from geodist.plan.nodes import Node
-from geodist.plan.rules import optimize
+from geodist.plan.optimizer import optimize
 from geodist.plan.snapshots import read_current
 from geodist.settings import settings
 from geodist.storage.folder import Folder
@@ -140,14 +140,13 @@ class Job:
         self, node: Node, *, ordered: bool, columns: Iterable[str] | None = None, profiles: bool = False
     ) -> PhysicalPlan:
         """With all columns, unless some are named. It runs only what the planner needs to measure."""
-        planning = self._planner(profiles).plan(
-            optimize(node, ordered), node.schema.names if columns is None else columns
-        )
-        return finish(planning, self._measure)
+        needed = node.schema.names if columns is None else tuple(columns)
+        return finish(self._planner(profiles).plan(optimize(node, ordered, needed), needed), self._measure)
 
     def estimated_plan(self, node: Node) -> PhysicalPlan:
         """It runs nothing, and takes estimates for measurements."""
-        return finish(self._planner().plan(optimize(node, True), node.schema.names), lambda asked: [None] * len(asked))
+        planning = self._planner().plan(optimize(node, True, node.schema.names), node.schema.names)
+        return finish(planning, lambda requests: [None] * len(requests))
 
     def repartition(self, inputs: Sequence[tuple[PhysicalPlan, Schema]], target: Partitioning) -> list[PhysicalPlan]:
         """Moves the rows now, so that each partition of the result is one batch of known size."""

@@ -47,9 +47,7 @@ async def plan_group(node: Group, planner: Planner) -> PhysicalPlan:
 
 
 def _only_reads(node: Node) -> bool:
-    if isinstance(node, Project):
-        return not any(each.result.is_geometry for name, each in node.outputs.items() if name not in node.sources)
-    return isinstance(node, Scan | RowFilter)
+    return not node.computes_geometry if isinstance(node, Project) else isinstance(node, Scan | RowFilter)
 
 
 async def _aggregated(plan: PhysicalPlan, schema: Schema, grouping: Grouping, planner: Planner) -> PhysicalPlan:

@@ -38,6 +38,6 @@ async def plan_with_numbers(node: WithNumbers, needed: frozenset[str], planner: 
 
     def filled(part: Node) -> Node:
         is_ours = isinstance(part, NumberedRows) and part.number == node.number
-        return Planned(part.schema, numbered) if is_ours else part.map_inputs(filled)
+        return Planned(part.schema, numbered) if is_ours else part
 
-    return await planner.plan(filled(node.body), needed)
+    return await planner.plan(node.body.transform(filled), needed)

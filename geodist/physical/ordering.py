@@ -88,7 +88,8 @@ def _steady(input: nodes.Node, needed: frozenset[str]) -> frozenset[str]:
 
 
 def _moves_rows(input: nodes.Node) -> bool:
-    return any(isinstance(node, Join | nodes.Group | nodes.Repartition | nodes.Window) for node in input.walk())
+    moving = Join | nodes.Group | nodes.Repartition | nodes.Window | nodes.Shared
+    return any(isinstance(node, moving) for node in input.walk())
 
 
 def _picked(partition: Partition, count: int, total: int, seed: int | None) -> Partition:

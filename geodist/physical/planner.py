@@ -31,6 +31,7 @@ from geodist.physical.ordering import plan_limit, plan_offset, plan_sample
 from geodist.physical.plan import EVERYWHERE, PhysicalPlan
 from geodist.physical.planning import Planner, Planning, together
 from geodist.physical.scans import plan_read, plan_scan
+from geodist.physical.sharing import plan_shared
 from geodist.physical.sorting import plan_sort
 from geodist.physical.windows import plan_window
 from geodist.plan import join_nodes, nodes
@@ -56,6 +57,8 @@ async def plan_node(node: nodes.Node, needed: frozenset[str], planner: Planner) 
             return node.plan
         case nodes.WithNumbers():
             return await plan_with_numbers(node, needed, planner)
+        case nodes.Shared():
+            return await plan_shared(node, needed, planner)
         case nodes.Project():
             return await _project(node, needed, planner)
         case nodes.Filter(input, condition):

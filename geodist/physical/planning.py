@@ -6,7 +6,7 @@ hands its requests to the caller of `finish`. A query answers them by running a 
 
 import types
 from collections.abc import Callable, Coroutine, Generator, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
 from geodist.operators.sinks import Count, Sink
@@ -41,6 +41,7 @@ class Planner:
     batch_bytes: int  # The most that the limit allows in one batch. A partition may be twice that.
     plan_node: Callable[[Node, frozenset[str], "Planner"], Planning[PhysicalPlan]]
     needs_sizes: bool = False  # Whether a node further up chooses its method by the sizes of this one.
+    shared: dict[tuple[Node, frozenset[str]], PhysicalPlan | None] = field(default_factory=dict)  # None while planned.
 
     def plan(self, node: Node, needed: Iterable[str]) -> Planning[PhysicalPlan]:
         """The batches of the result have at least the needed columns."""

@@ -8,14 +8,13 @@ from sqlglot import exp
 from geodist.errors import GeodistError
 from geodist.geometry.schema import Column
 from geodist.operators import engine
-from geodist.operators.aggregate_binding import bind_aggregates
 from geodist.operators.aggregate_forms import in_plain_aggregates
-from geodist.operators.aggregates import Grouping
 from geodist.operators.binding import bind
 from geodist.operators.expressions import Expression, Reference, Sql
 from geodist.partitioning.keyed import SortOrder
 from geodist.partitioning.keys import kind_of
 from geodist.plan import nodes
+from geodist.plan.distinct_aggregates import aggregated
 from geodist.plan.sorted_inputs import in_input_order
 from geodist.values.crossing import sort_key
 
@@ -71,5 +70,4 @@ def grouped(plan: nodes.Node, keys: Sequence[str], trees: Mapping[str, exp.Expr]
     if clashes := [name for name in trees if name in keys]:
         raise GeodistError(f"The name {clashes[0]!r} is a group key already.")
     plan, trees = in_input_order(plan, {name: in_plain_aggregates(tree, plan.schema) for name, tree in trees.items()})
-    aggregates, outputs = bind_aggregates(trees, keys, plan.schema)
-    return nodes.Project(nodes.Group(plan, Grouping(tuple(plan.schema[key] for key in keys), aggregates)), outputs)
+    return aggregated(plan, keys, trees)

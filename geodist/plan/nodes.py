@@ -61,9 +61,24 @@ class Node(ABC):
         return replace(self, **changed) if changed else self
 
     def walk(self) -> Iterator["Node"]:
-        yield self
-        for node in self.inputs.values():
-            yield from node.walk()
+        """Each node once, also one that several others read."""
+        seen, pending = set(), [self]
+        while pending:
+            if (node := pending.pop()) not in seen:
+                seen.add(node)
+                yield node
+                pending += reversed(node.inputs.values())
+
+    def transform(self, change: Callable[["Node"], "Node"]) -> "Node":
+        """Changes each node once, after its inputs."""
+        done: dict[Node, Node] = {}
+
+        def visit(node: Node) -> Node:
+            if node not in done:
+                done[node] = change(node.map_inputs(visit))
+            return done[node]
+
+        return visit(self)
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,6 +149,10 @@ class Project(Node):
     @cached_property
     def new_names(self) -> dict[str, str]:
         return {source: name for name, source in reversed(self.sources.items())}
+
+    @property
+    def computes_geometry(self) -> bool:
+        return any(each.result.is_geometry for name, each in self.outputs.items() if name not in self.sources)
 
     @property
     def keeps_geometry(self) -> bool:
@@ -316,6 +335,21 @@ class WithNumbers(Node):
             if isinstance(node, NumberedRows) and node.number == self.number:
                 _require_columns(self.rows, node.schema.columns[1:])
         return self.body.schema
+
+
+@dataclass(frozen=True, eq=False)
+class Shared(Node):
+    """Rows that several parts of a query read, and that are computed once. To the rules it is a leaf."""
+
+    plans: tuple[Node]  # In a tuple, so that it does not count as an input.
+    used: frozenset[str]  # The columns that any of those parts reads.
+
+    def derive_schema(self) -> Schema:
+        return self.plans[0].schema
+
+    @property
+    def partitioning(self) -> Partitioning | None:
+        return self.plans[0].partitioning
 
 
 @dataclass(frozen=True, eq=False)

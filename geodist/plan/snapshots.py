@@ -19,7 +19,7 @@ def read_current(
 
     def visit(node: Node) -> Node:
         if not isinstance(node, Scan):
-            return node.map_inputs(visit)
+            return node
         folder = node.folder
         if (view := folder.view) not in versions:
             if held is None:
@@ -32,4 +32,4 @@ def read_current(
         table = folder.table(node.name, versions[view])
         return node if table is node.table else replace(node, table=table)
 
-    return [visit(plan) for plan in plans]
+    return [plan.transform(visit) for plan in plans]
