@@ -20,7 +20,7 @@ def plan_rows(node: Rows) -> PhysicalPlan:
 
 async def plan_single(node: Single, needed: frozenset[str], planner: Planner) -> PhysicalPlan:
     schema = node.schema.keeping(needed)
-    plan = await planner.plan(node.input, schema.names)
+    plan = await planner.sizing(False).plan(node.input, schema.names)
     two_each = [each._replace(operator=Pick(each.operator, 2, 2)) for each in plan.home]  # Two are already too many.
     rows = gather(plan.becoming(two_each, "First rows of each partition"), schema, planner)
     size = plan.bytes // max(plan.rows, 1)

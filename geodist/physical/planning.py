@@ -47,8 +47,8 @@ class Planner:
         """The batches of the result have at least the needed columns."""
         return self.plan_node(node, frozenset(needed), self)
 
-    def sizing(self) -> "Planner":
-        return self if self.needs_sizes else replace(self, needs_sizes=True)
+    def sizing(self, needs_sizes: bool = True) -> "Planner":
+        return self if self.needs_sizes == needs_sizes else replace(self, needs_sizes=needs_sizes)
 
     def slots_for(self, *plans: PhysicalPlan) -> int:
         """For the largest of them."""

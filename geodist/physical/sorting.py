@@ -45,7 +45,7 @@ async def plan_sort(sort: nodes.Sort, needed: frozenset[str], planner: Planner) 
 async def plan_top(sort: nodes.Sort, count: int, needed: frozenset[str], planner: Planner) -> PhysicalPlan:
     """The first rows of a sort. Each partition keeps its best, and one task picks among those."""
     schema = sort.schema.keeping(needed.union(sort.order.keys))
-    plan = await planner.plan(sort.input, schema.names)
+    plan = await planner.sizing(False).plan(sort.input, schema.names)
     tops = [each._replace(operator=Top(each.operator, sort.order, schema, count)) for each in plan.home]
     best = gather(plan.becoming(tops, f"Top {count:,} of each partition"), schema, planner)
     size = plan.bytes * count // max(plan.rows, count)
