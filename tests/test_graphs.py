@@ -89,6 +89,7 @@ def test_a_limit_runs_its_join_once(db):
     steps = db["a"].join(db["b"], "k").limit(5).explain(analyze=True)
     assert "Materialize" in steps.splitlines()[1]
     assert "Total: 5 rows" in steps
+    assert db["a"].join(db["b"], "k").select(one="v_right").limit(5).count() == 5
 
 
 def test_an_error_is_a_failed_task_and_is_not_logged(tmp_path, caplog, monkeypatch):

@@ -54,14 +54,14 @@ class Printer:
             _send(lines if self.form == "jsonl" else _json_array(lines))
 
 
-def write_file(table: Table, path: str, layer: str | None, overwrite: bool, raw: bool) -> None:
+def write_file(table: Table, path: str, layer: str | None, overwrite: bool, raw: bool, crs: str | None = None) -> None:
     suffix = Path(path).suffix.lower()
     if raw and (suffix != ".csv" or layer):
         raise GeodistError("--raw is only for CSV.")
     if raw:
-        table.to_csv(path, overwrite=overwrite, spreadsheet=False)
+        (table if crs is None else table.to_crs(crs)).to_csv(path, overwrite=overwrite, spreadsheet=False)
     else:
-        table.to_file(path, layer=layer, overwrite=overwrite)
+        table.to_file(path, layer=layer, overwrite=overwrite, crs=crs)
 
 
 def _send(chunks: Iterable[bytes], is_safe: bool = False) -> None:

@@ -115,7 +115,7 @@ def export(
     raw: bool,
     version: int | None,
 ) -> None:
-    """Write TABLE to PATH, which ends in .parquet, .gpkg, .fgb, .geojson, .shp or .csv.
+    """Write TABLE to PATH, which ends in .parquet, .gpkg, .fgb, .geojson, .geojsonl, .kml, .shp or .csv.
 
     A PATH that ends in a slash is a folder of Parquet files, which the workers write in parallel.
     """
@@ -123,11 +123,10 @@ def export(
 
     rows = connect(version=version)[table]
     rows = rows if where is None else rows.filter(where)
-    rows = rows if to_crs is None else rows.to_crs(to_crs)
     if columns is not None:
         geometry = rows._newest.schema.geometry
         rows = rows.select(columns if geometry in (None, *columns) else [*columns, str(geometry)])
-    write_file(rows, path, layer, overwrite, raw)
+    write_file(rows, path, layer, overwrite, raw, to_crs)
 
 
 def _place(statement: "Statement", script: "list[Statement]") -> str:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from geodist.errors import GeodistError
 from geodist.formats.options import ReadOptions
-from geodist.formats.source import Place, Source, attribute
+from geodist.formats.source import Place, Source, attribute, has_column
 from geodist.geometry.buffers import byte_buffers, single
 from geodist.geometry.schema import Column, Schema
 from geodist.storage.spill import Segment, spill
@@ -75,7 +75,7 @@ class CellChunk:
 
     def read(self, names: Sequence[str]) -> Iterator[pa.Table]:
         table, kinds = self.cells.segment.read(), self.kinds or {}
-        columns = {name: single(table[name]) for name in names if name in table.column_names}
+        columns = {name: single(table[name]) for name in names if has_column(table, name)}
         yield pa.table(
             {name: _converted(v, kinds[name]) if name in kinds else v for name, v in columns.items()}
             or {"": pa.nulls(len(table))}

@@ -14,7 +14,17 @@ from geodist.formats.cells import TEXT, cell_values, has_cells, with_types
 from geodist.formats.geometry_text import stated_srids, wkb_from_text
 from geodist.formats.geoparquet import ParquetChunk
 from geodist.formats.options import ReadOptions
-from geodist.formats.source import Chunk, Place, Source, conform, converted, first_values, geometry, unique_names
+from geodist.formats.source import (
+    Chunk,
+    Place,
+    Source,
+    conform,
+    converted,
+    first_values,
+    geometry,
+    has_column,
+    unique_names,
+)
 from geodist.formats.spilled import SpilledChunk
 from geodist.geometry.constructors import points
 from geodist.geometry.crs import Crs, crs_name, parse_crs, same_crs, to_pyproj
@@ -47,7 +57,7 @@ class ParsedChunk:
     def read(self, names: Sequence[str]) -> Iterator[pa.Table]:
         first_row = self.place.first_row
         for table in self.chunk.read(names):
-            for column in (column for column in self.columns if column.name in table.column_names):
+            for column in (column for column in self.columns if has_column(table, column.name)):
                 where, values = f"the column {column.name!r} of {self.place.origin}", _cleaned(conform(table, column))
                 for srid, row in stated_srids(values).items():
                     if (crs := _crs_of(srid)) is not None and not same_crs(crs, column.crs):

@@ -166,7 +166,7 @@ def _common_field(name: str, sources: Sequence[Source]) -> pa.Field:
 
 def first_values(source: Source, name: str, clean: Callable[[pa.Array], pa.Array] | None = None) -> pa.Array:
     """Those of the first batch that has any, without nulls."""
-    for table in (table for chunk in source.chunks for table in chunk.read([name]) if name in table.column_names):
+    for table in (table for chunk in source.chunks for table in chunk.read([name]) if has_column(table, name)):
         values = single(table[name]) if clean is None else clean(conform(table, source.schema[name]))
         if values.null_count < len(values):
             return values.drop_null()
@@ -196,7 +196,7 @@ def converted(convert: Callable[[pa.Array], T], values: pa.Array, origin: str, f
 
 def conform(table: pa.Table, column: Column) -> pa.Array:
     """A column of a chunk as one array of the source's type."""
-    if column.name not in table.column_names or table[column.name].null_count == table.num_rows:
+    if not has_column(table, column.name) or table[column.name].null_count == table.num_rows:
         return pa.nulls(table.num_rows, column.type)
     values = table[column.name]
     if values.type == column.type:
@@ -208,3 +208,8 @@ def conform(table: pa.Table, column: Column) -> pa.Array:
         if not np.array_equal(before, after, equal_nan=True):
             raise pa.ArrowInvalid(f"some values would change in {column.type}")
     return cast
+
+
+def has_column(table: pa.Table, name: str) -> bool:
+    """`column_names` makes a list of them all, which for each column of a wide table is quadratic."""
+    return bool(table.schema.get_all_field_indices(name))

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from geodist.formats.geoarrow import to_wkb
 from geodist.formats.options import Reading
-from geodist.formats.source import CHUNK_BYTES, Chunk, Place, Source
+from geodist.formats.source import CHUNK_BYTES, Chunk, Place, Source, has_column
 from geodist.storage.spill import Segment, spill
 from geodist.storage.store import Scratch
 
@@ -21,7 +21,7 @@ class SpilledChunk:
 
     def read(self, names: Sequence[str]) -> Iterator[pa.Table]:
         table = self.segment.read()
-        yield to_wkb(table.select([name for name in names if name in table.column_names]), self.encodings)
+        yield to_wkb(table.select([name for name in names if has_column(table, name)]), self.encodings)
 
 
 def spilled_chunks(

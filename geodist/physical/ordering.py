@@ -35,7 +35,8 @@ async def _limited(
     read = visible if _moves_rows(input) else needed
     if isinstance(input, nodes.Sort) and 0 < limit <= settings.top_rows:
         return await plan_top(input, limit, read, planner)
-    plan = await planner.sizing().plan(input, read)
+    kept = input.schema.keeping(needed or read)
+    plan = await planner.sizing().plan(input, read.union(kept.names))
     picked: list[Partition] = []
     waiting, size, missing, first_wave = plan.home, planner.threads, limit, None
     # Partitions go in growing waves, so a small limit reads only the first few.
@@ -43,7 +44,7 @@ async def _limited(
         wave = replace(plan, partitions=waiting[:size])
         if not plan.is_stored:  # To count the rows and then to take them would compute them twice.
             firsts = [each._replace(operator=Pick(each.operator, missing, missing)) for each in wave.home]
-            wave = await materialize(replace(wave, partitions=firsts), input.schema.keeping(needed))
+            wave = await materialize(replace(wave, partitions=firsts), kept)
         for partition, count in zip(wave.home, await count_rows(wave, missing), strict=True):
             if taken := min(count, missing):
                 partition = partition if plan.is_stored else partition._replace(slot=len(picked))
