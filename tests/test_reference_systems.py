@@ -64,6 +64,7 @@ def test_bare_radii_in_parameters_and_methods(town):
     [
         (f"ST_Buffer({CENTRE}, 0.01)", "'0.01 m' or '0.01 deg'"),
         (f"ST_Expand({CENTRE}, 100)", "needs a unit"),
+        (f"ST_Multi((SELECT any_value(g) FROM (SELECT {CENTRE} g UNION ALL SELECT ST_Buffer({CENTRE}, 9))))", "deg"),
         ("ST_OffsetCurve('LINESTRING (7 50, 7 52)', 10)", "needs a unit"),
         ("ST_Buffer(ST_Point(400000, 5700000), 100)", "longitude and latitude"),
         (f"ST_Multi((SELECT ST_Buffer({CENTRE}, 100)))", "would count as degrees"),
@@ -74,6 +75,14 @@ def test_bare_radii_in_parameters_and_methods(town):
 def test_a_distance_that_cannot_be_metres_is_refused(town, shape, cause):
     with pytest.raises(gd.GeodistError, match=cause):
         town.sql(f"FROM t WHERE ST_Intersects(geometry, {shape})").count()
+
+
+def test_a_bare_radius_is_not_stored_as_degrees(db):
+    db.create_table("t", frame([shapely.Point(7, 51)], 4326))
+    for change in ("UPDATE t SET geometry = {}", "INSERT INTO t VALUES (1, {})"):
+        with pytest.raises(gd.GeodistError, match="would count as degrees"):
+            db.sql(change.format("ST_Buffer(ST_Point(7, 51), 100)"))
+    assert rows_of(db.sql("SELECT ST_AsText(geometry) FROM t")) == [("POINT (7 51)",)]
 
 
 def test_a_wide_box_is_measured_on_its_own_side_of_the_globe(town):
@@ -100,6 +109,9 @@ def test_a_wide_box_is_measured_on_its_own_side_of_the_globe(town):
         ("geometry NOT IN ('POINT (7 52)')", [0, 1, 2]),
         ("(geometry, id) IN (('POINT (7 52)', 3), ('POINT (7 51)', 9))", [3]),
         ("[geometry][1] = 'POINT (7 52)'", [3]),
+        ("geometry IN (SELECT wkt FROM t)", [0, 1]),
+        ("geometry NOT IN (VALUES ('POINT (7 52)'))", [0, 1, 2]),
+        ("EXISTS (FROM t u WHERE u.wkt = t.geometry)", [0, 1]),
         ("geometry = ANY (['POINT (7 52)'])", [3]),
         ("ST_Point(x, 51) = 'POINT (' || x || ' ' || y || ')'", [0]),
         ("CASE geometry WHEN 'POINT (7 52)' THEN true END", [3]),

@@ -63,6 +63,8 @@ def compared_type(left: Column, right: Column) -> pa.DataType | None:
         f"The keys {left.name!r} ({type_name(left.type)}) and {right.name!r} ({type_name(right.type)}) "
         "have incompatible types"
     )
+    if "text" in kinds and (left.is_geometry or right.is_geometry):
+        raise GeodistError(f"{problem}. Read the text with ST_GeomFromText first.")
     columns = dict(zip("ab", types, strict=True))
     engine.describe("SELECT a = b FROM rows", columns, {}, problem)
     if "text" in kinds:

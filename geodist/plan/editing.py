@@ -11,6 +11,7 @@ from geodist.geometry.schema import Column, Schema
 from geodist.operators import engine
 from geodist.operators.editing import AsStored
 from geodist.operators.expressions import Constant, Expression, Reference
+from geodist.operators.placing import adopted
 from geodist.partitioning.base import Partitioning
 from geodist.partitioning.keys import kind_of
 from geodist.partitioning.tilings import Tiling
@@ -94,7 +95,7 @@ def assigned(rows: Node, values: Mapping[str, Expression], table: Scan) -> dict[
     for name, value in values.items():
         column, given = table.schema[name], value.result
         if given.is_geometry and column.is_geometry and given.crs is None and not lacks_crs:
-            outputs[name] = AsStored(column, {"": value})
+            outputs[name] = AsStored(column, {"": adopted(value, column.crs)})
         else:
             outputs[name] = _stored(rows, value, column, table.name, "the new value", is_sql=True)
     return outputs

@@ -10,6 +10,7 @@ import pyarrow as pa
 from geodist.errors import GeodistError, explained, unknown
 from geodist.geometry.crs import require_same_crs
 from geodist.geometry.schema import Column, Schema
+from geodist.operators.placing import Unitless, marked
 from geodist.partitioning.keys import require_comparable
 from geodist.plan.nodes import Node
 from geodist.values.types import HUGEINT, INTERVAL, NANOSECONDS, public_type
@@ -183,7 +184,8 @@ def common_column(left: Column, right: Column) -> Column:
     with explained(problem, pa.ArrowException):
         fields = [pa.schema([(left.name, _toward(a.type, b.type))]) for a, b in ((left, right), (right, left))]
         kind = pa.unify_schemas(fields, promote_options="permissive").field(0).type
-    return replace(left, type=kind, may_be_null=left.may_be_null or right.may_be_null)
+    common = replace(left, type=kind, may_be_null=left.may_be_null or right.may_be_null)
+    return marked(common, Unitless) if isinstance(right, Unitless) else common
 
 
 def _toward(kind: pa.DataType, other: pa.DataType) -> pa.DataType:

@@ -3,19 +3,17 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from datetime import datetime
-from decimal import Decimal
 
 from sqlglot import exp
 
 from geodist.errors import GeodistError
 from geodist.operators.engine import describe, function_names
 from geodist.operators.spatial_aggregates import is_spatial_aggregate
-from geodist.operators.syntax import arguments_of, call, conjuncts, function_name, reads_the_clock, to_sql
+from geodist.operators.syntax import call, conjuncts, function_name, reads_the_clock, to_sql
 from geodist.sql.parsing import unsupported
 from geodist.sql.query import Query, Subquery, subquery_call
 from geodist.sql.scope import Scope
 from geodist.sql.spatial_conditions import without_truth_test
-from geodist.sql.steps import value_of
 from geodist.sql.trees import case, compared, has_aggregate, has_window, is_group_aggregate, is_null, negated, rewritten
 
 MAX_CONDITIONS = 500
@@ -81,8 +79,6 @@ class Resolver:
             return self._subquery("value", node, [])
         if type(node) in _REFUSED:
             raise unsupported(_REFUSED[type(node)])
-        if function_name(node) in ("st_dwithin", "st_buffer"):
-            _give_metres(node)
         if not any(node.iter_expressions()) and reads_the_clock(node):
             return _at(self.now, node)
         if isinstance(node, exp.Window):
@@ -150,16 +146,6 @@ def _rows_of(test: exp.In) -> exp.Expr | None:
     is_values = len(test.expressions) == 1 and isinstance(test.expressions[0], exp.Values)
     rows: exp.Expr | None = test.expressions[0] if is_values else test.args.get("query")
     return rows
-
-
-def _give_metres(measure: exp.Expr) -> None:
-    """As in PostGIS, a cast to geography tells the unit of a bare distance."""
-    arguments, count = arguments_of(measure), 2 if function_name(measure) == "st_dwithin" else 1
-    shapes = [shape.unnest() for shape in arguments[:count]]
-    if len(arguments) > count and any(isinstance(s, exp.Cast) and s.to.is_type("geography") for s in shapes):
-        distance = arguments[count]
-        if not distance.find(exp.Column, exp.Query) and isinstance(amount := value_of(distance), int | float | Decimal):
-            distance.replace(exp.Literal.string(f"{amount} m"))
 
 
 def _in_list(value: exp.Expr, values: exp.Expr) -> exp.Expr:

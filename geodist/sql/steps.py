@@ -12,7 +12,7 @@ from geodist.operators.casts import compared_type
 from geodist.operators.conditions import bind_condition
 from geodist.operators.engine import sql_type
 from geodist.operators.expressions import Constant, Expression, Reference
-from geodist.operators.syntax import arguments_of, cast, to_sql
+from geodist.operators.syntax import arguments_of, call, cast, to_sql
 from geodist.partitioning.keys import kind_of
 from geodist.plan import from_trees
 from geodist.plan.nodes import Filter, Node, Project
@@ -99,6 +99,10 @@ def as_columns(plan: Node, trees: Sequence[exp.Expr], names: Names) -> tuple[Nod
 def comparable(pair: Equality, left: Node, right: Node) -> tuple[Equality, bool]:
     """The two sides of `=` with the casts that it makes, and whether they can be a join's keys."""
     ours, theirs = result_of(pair[0], left), result_of(pair[1], right)
+    if ours.is_geometry and kind_of(theirs.type) == "text":
+        return (pair[0], call("ST_GeomFromText", pair[1])), True
+    if theirs.is_geometry and kind_of(ours.type) == "text":
+        return (call("ST_GeomFromText", pair[0]), pair[1]), True
     if (kind := compared_type(ours, theirs)) is None:
         return pair, bool(kind_of(ours.type) and kind_of(theirs.type))
     a, b = (
