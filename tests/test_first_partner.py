@@ -15,6 +15,7 @@ CROWDS = {
     "points": (shapely.Point(1, 1), {}),
     "keys": (shapely.Point(1, 1), {"on_attribute": "k"}),
     "distance": (shapely.Point(1, 1), {"predicate": "dwithin", "distance": 1}),
+    "distance and keys": (shapely.Point(1, 1), {"predicate": "dwithin", "distance": 1, "on_attribute": "k"}),
     "unsure": (shapely.Polygon([(0, 0), (3, 1), (1, 3)]), {"predicate": "within"}),
 }
 

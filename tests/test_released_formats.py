@@ -1,5 +1,6 @@
 """Databases that earlier releases wrote open, whole, in this one. Their folders are never regenerated."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -65,3 +66,21 @@ def test_format_2(tmp_path):
         assert db.check().ok
     with opened(tmp_path, "format-2", version=2) as past:
         assert [row[:2] for row in rows_of(past["changed"])] == [(2, "old"), (9, "old")]
+
+
+def test_format_3(tmp_path):
+    with opened(tmp_path, "format-3") as db:
+        query = "SELECT typeof(e), i::TEXT, h::TEXT, u::TEXT, t::TEXT, j ->> 'a' FROM tagged"
+        [row] = db.sql(query).to_arrow().to_pylist()
+        assert list(row.values()) == [
+            "ENUM('low', 'high')",
+            "1 month 2 days 03:00:00",
+            str(2**100),
+            "00000000-0000-0000-0000-00000000000a",
+            "10:00:00+02",
+            "1",
+        ]
+        assert db.check().ok
+        db.drop_table("tagged")
+    formats = [json.loads(path.read_text())["format"] for path in sorted(db.path.glob("_geodist/*.json"))]
+    assert formats == [3, 2]

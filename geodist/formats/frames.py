@@ -62,7 +62,7 @@ def from_series(columns: dict[str, pd.Series], schema: Schema) -> pd.DataFrame:
 
 def _open_reader(data: Any, origin: str) -> tuple[pa.RecordBatchReader, Schema, dict[str, str]]:
     """The rows, their schema and the encoding of each geometry column."""
-    primary = "geometry"
+    primary = None
     if isinstance(data, geopandas.GeoSeries):
         data = data.to_frame(data.name or "geometry")
     if isinstance(data, pd.DataFrame):
@@ -75,7 +75,9 @@ def _open_reader(data: Any, origin: str) -> tuple[pa.RecordBatchReader, Schema, 
     reader = data.to_reader() if isinstance(data, pa.Table) else pa.RecordBatchReader.from_stream(data)
     reader = _in_kept_types(reader)
     geometries = geometry_columns(reader.schema)
-    primary = (reader.schema.metadata or {}).get(ACTIVE_GEOMETRY, str(primary).encode()).decode()
+    metadata = reader.schema.metadata or {}
+    usual = "" if b"geo" in metadata else "geometry"  # GeoParquet's primary column comes first among the geometries.
+    primary = metadata.get(ACTIVE_GEOMETRY, str(usual if primary is None else primary).encode()).decode()
     columns = [geometry(f.name, geometries[f.name][1]) if f.name in geometries else attribute(f) for f in reader.schema]
     schema = Schema(tuple(columns), primary if primary in geometries else next(iter(geometries), None))
     return reader, schema, {name: encoding for name, (encoding, _) in geometries.items()}

@@ -3,20 +3,16 @@
 from contextlib import suppress
 from functools import partial
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import shapely
 
 from geodist.formats.source import converted
-from geodist.geometry.buffers import byte_buffers
 from geodist.geometry.constructors import parsed
-from geodist.geometry.curves import as_hexadecimal, as_lines
-from geodist.geometry.wkb import WKB, from_objects
+from geodist.geometry.curves import as_lines
+from geodist.geometry.stated import EWKT_PREFIX, from_hexadecimal, stated_names
+from geodist.geometry.wkb import from_objects
 
-_HEX = r"^0[01](?:[0-9A-Fa-f]{2})+$"
-# Before WKT, or after the type in hexadecimal WKB of either byte order.
-_SRID = r"(?i)^(?:SRID=(?P<decimal>\d{1,9});|01.{6}[26AE]0(?P<little>[0-9A-F]{8})|00[26AE]0.{6}(?P<big>[0-9A-F]{8}))"
 _CURVE = r"(?i)CURVE|CIRCULARSTRING|MULTISURFACE"
 _SHORT_PATH = r"(?i)(?:LINESTRING|POLYGON)(?s:.*)\([^(),]+(?:,[^(),]+)?\)"
 _WHOLE = r"(?i)(?:\)|EMPTY)$"
@@ -25,32 +21,16 @@ _MORE_AFTER_IT = r"\)\s*[^\s,)]"
 
 def stated_srids(values: pa.Array) -> dict[int, int]:
     """Takes text or WKB. Gives each SRID that occurs, with its first row."""
-    if values.type == WKB:
-        data, offsets, _ = byte_buffers(values)
-        starts = offsets[:-1][np.diff(offsets) > 9]
-        if not (np.where(data[starts], data[starts + 4], data[starts + 1]) & 0x20).any():  # The usual case.
-            return {}
-        values = as_hexadecimal(pc.binary_slice(values, 0, 9))
-    found = pc.extract_regex(pc.utf8_slice_codeunits(values, 0, 18), _SRID)
-    srids = {}
-    for form, spellings in zip(found.type.names, found.flatten(), strict=True):
-        for digits in filter(None, spellings.unique().to_pylist()):
-            ordered = bytes.fromhex(digits)[::-1].hex() if form == "little" else digits
-            srids[int(ordered, 10 if form == "decimal" else 16)] = pc.index(spellings, digits).as_py()
-    return {srid: row for srid, row in sorted(srids.items(), key=lambda item: item[1]) if srid}
+    names = stated_names(values)
+    return {int(name): pc.index(names, name).as_py() for name in names.unique().to_pylist() if name and name.isdigit()}
 
 
 def wkb_from_text(texts: pa.Array, origin: str, first_row: int) -> pa.Array:
-    if pc.starts_with(texts, "SRID=", ignore_case=True).true_count:
-        texts = pc.replace_substring_regex(texts, r"^(?i:SRID)=\d+;", "")
-    is_hex = pc.match_substring_regex(texts, _HEX).fill_null(False)
-    shapes = converted(_from_wkt, pc.if_else(is_hex, None, texts), origin, first_row, "has text that is not WKT")
-    if not is_hex.true_count:
-        return shapes
-    digits, offsets, _ = byte_buffers(texts.filter(is_hex).view(WKB))
-    data = bytes.fromhex(digits[offsets[0] : offsets[-1]].tobytes().decode())
-    buffers = [None, pa.py_buffer(np.asarray((offsets - offsets[0]) // 2)), pa.py_buffer(data)]
-    return pc.replace_with_mask(shapes, is_hex, pa.Array.from_buffers(WKB, is_hex.true_count, buffers))
+    if pc.match_substring(texts, "=").true_count:
+        texts = pc.replace_substring_regex(texts, EWKT_PREFIX, "")
+    binary = from_hexadecimal(texts)
+    rest = pc.if_else(binary.is_valid(), None, texts)
+    return pc.coalesce(binary, converted(_from_wkt, rest, origin, first_row, "has text that is not WKT"))
 
 
 def _from_wkt(texts: pa.Array) -> pa.Array:

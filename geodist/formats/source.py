@@ -17,6 +17,7 @@ from geodist.geometry.crs import Crs, crs_name, require_same_crs, same_crs
 from geodist.geometry.schema import Column, Schema
 from geodist.geometry.wkb import WKB
 from geodist.kernels.jit import Box
+from geodist.values import arrays
 
 T = TypeVar("T")
 CHUNK_BYTES = 64 << 20
@@ -198,16 +199,7 @@ def conform(table: pa.Table, column: Column) -> pa.Array:
     """A column of a chunk as one array of the source's type."""
     if not has_column(table, column.name) or table[column.name].null_count == table.num_rows:
         return pa.nulls(table.num_rows, column.type)
-    values = table[column.name]
-    if values.type == column.type:
-        return single(values)
-    cast = single(values.cast(column.type))
-    # Arrow narrows floats and drops the time of day without a word.
-    if any(test(values.type) for test in (pa.types.is_floating, pa.types.is_timestamp)):
-        before, after = (np.asarray(each.drop_null()) for each in (values, cast.cast(values.type)))
-        if not np.array_equal(before, after, equal_nan=True):
-            raise pa.ArrowInvalid(f"some values would change in {column.type}")
-    return cast
+    return arrays.converted(single(table[column.name]), column.type)
 
 
 def has_column(table: pa.Table, name: str) -> bool:

@@ -14,7 +14,7 @@ Crs = str | None
 def parse_crs(value: object) -> Crs:
     if value is None:
         return None
-    with explained("Unknown CRS", pyproj.exceptions.CRSError):
+    with explained("Unknown CRS", pyproj.exceptions.CRSError, ValueError, TypeError):
         return pyproj.CRS.from_user_input(value).to_json()
 
 

@@ -81,10 +81,12 @@ def pairs_within(
         rows = near[numbers]
         left_rows, right_rows = (partners, rows) if swap else (rows, partners)
         kept = are_within(on_globe, left, left_rows, right, right_rows, limits if is_one else limits[left_rows])
-        if wide.once:
-            wanted[numbers[kept]] = wide.wanted[rows[kept]] = 0
+        if wide.once and not wide.is_screened:
+            wide.wanted[rows[kept]] = 0
         if kept.any():
             yield left_rows[kept], right_rows[kept]
+        if wide.once:
+            wanted[numbers] = wide.wanted[rows]
 
 
 def widened(on_globe: bool, extent: Extent, distance: float) -> Extent:

@@ -17,7 +17,7 @@ from geodist.operators.batch import Batch, Values
 from geodist.operators.blocks import MemoryBlock
 from geodist.operators.expressions import Computed
 from geodist.partitioning.base import Partitioning, Rows
-from geodist.storage.slot_files import SlotFile, check_size, read_column
+from geodist.storage.slot_files import SlotFile, check_size, read_columns
 from geodist.storage.store import Store
 from geodist.values.arrays import converted
 from geodist.values.types import type_name
@@ -105,7 +105,7 @@ class ReadLastTime:
     def batches(self, context: Context) -> Iterator[Batch]:
         store, path = self.store, f"{self.store.root}/{self.file.path}"
         check_size(path, self.file, store)
-        columns = {c.name: read_column(path, self.file, c, place, store) for place, c in enumerate(self.schema.columns)}
+        columns = read_columns(path, self.file, dict(enumerate(self.schema.columns)), store)
         yield Batch.of(MemoryBlock(columns), columns, self.file.rows)
 
 

@@ -76,7 +76,7 @@ class _Indexed:
                 if self.geometry.has_repeats:
                     self.row_limits = limits
         if once and (self._key_names or self.row_limits is not None):
-            self.geometry.input = self.geometry.input._replace(is_screened=True, once=not reach)
+            self.geometry.input = self.geometry.input._replace(is_screened=True)
 
     def note_matched(self, positions: Ints) -> None:
         """Where the kernel cannot tell which of its pairs count."""

@@ -17,9 +17,10 @@ def file_block(store: Store, table: StoredTable, file: SlotFile) -> FileBlock:
 
 def plan_scan(store: Store, name: str, table: StoredTable, needed: frozenset[str]) -> PhysicalPlan:
     read = {i: column for i, column in enumerate(table.schema.names) if column in needed}
+    names = frozenset(read.values())
     partitions = [
         Partition(
-            ReadFiles(file_block(store, table, file), needed),
+            ReadFiles(file_block(store, table, file), names),
             file.slot,
             file.copies,
             file.rows,

@@ -21,8 +21,9 @@ from geodist.partitioning.keyed import Balanced, Hash, Range
 from geodist.partitioning.replicated import Replicated
 from geodist.partitioning.tilings import AdaptiveGrid, CellGrid
 from geodist.storage.slot_files import SlotFile
+from geodist.values.types import public_schema
 
-FORMAT = 2
+FORMAT = 3
 
 PARTITIONINGS: dict[str, type[Partitioning]] = {
     kind.kind: kind for kind in (AdaptiveGrid, Balanced, CellGrid, Hash, Random, Range, Replicated, RoundRobin)
@@ -84,7 +85,9 @@ def dump_manifest(manifest: Manifest, changed: Iterable[str] = ()) -> bytes:
     """The tables are on the second line, so that a history reads only the first."""
     tables = {name: _dump_table(table) for name, table in manifest.tables.items()}
     body = json.dumps({"tables": tables}, allow_nan=False).encode()[1:]
-    head = {"format": FORMAT, **vars(manifest), "changed": list(changed), "crc32": zlib.crc32(body)}
+    # Format 3 only adds tagged types, so a version without them says that it is format 2.
+    is_tagged = any(public_schema(table.schema) is not table.schema for table in manifest.tables.values())
+    head = {"format": FORMAT if is_tagged else 2, **vars(manifest), "changed": list(changed), "crc32": zlib.crc32(body)}
     del head["tables"]
     return json.dumps(head).encode()[:-1] + b",\n" + body
 

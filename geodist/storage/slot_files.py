@@ -103,10 +103,6 @@ def read_columns(path: str, file: SlotFile, columns: Mapping[int, Column], store
         return {column.name: _restored([b.column(column.name) for b in batches], column) for column in columns.values()}
 
 
-def read_column(path: str, file: SlotFile, column: Column, position: int, store: Store) -> pa.Array:
-    return read_columns(path, file, {position: column}, store)[column.name]
-
-
 def _restored(chunks: list[pa.Array], column: Column) -> pa.Array:
     values = chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
     # Parquet has no type for some of Arrow's, such as timestamps in seconds.
