@@ -11,7 +11,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from geodist.cancelling import until_cancelled
 from geodist.execution.memory import limiter
 from geodist.execution.workers.state import TaskContext
-from geodist.operators.base import Context, Operator
+from geodist.operators.base import Operator
+from geodist.operators.context import Context
 from geodist.operators.exchange import Buckets
 from geodist.operators.sinks import Sink, Spill, Spilled
 from geodist.physical.plan import Partition, PhysicalPlan

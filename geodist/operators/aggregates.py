@@ -1,6 +1,6 @@
-"""Groups rows and aggregates them: in parts where the rows lie, and then whole."""
+"""Bound aggregates, and how DuckDB computes them from rows or from states."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,13 +13,11 @@ from geodist.geometry.schema import Column, Schema
 from geodist.kernels.buckets import group_rows
 from geodist.kernels.key_table import build_table, hashed
 from geodist.operators import engine
-from geodist.operators.base import Context, Operator
-from geodist.operators.batch import Batch, Values, concatenated, resized
+from geodist.operators.batch import Batch, Values, concatenated
 from geodist.operators.expressions import Expression, Sql
 from geodist.partitioning.keys import encode, exactly_ordered, kind_of
 from geodist.values.types import tag_of
 
-_CHUNK_BYTES = 32 << 20
 _PROBLEM = "Cannot aggregate"
 
 
@@ -146,35 +144,3 @@ def _exact(key: pa.ChunkedArray) -> pa.ChunkedArray:
     if isinstance(key.type, pa.BaseExtensionType) and not tag_of(key.type):
         return pa.chunked_array([chunk.storage for chunk in key.chunks], key.type.storage_type)
     return key.cast(pa.int64()) if pa.types.is_temporal(key.type) and key.type.bit_width == 64 else key
-
-
-@dataclass(eq=False)
-class ExportStates:
-    """Folds each batch as it comes, so a join's pairs are never all held."""
-
-    child: Operator
-    grouping: Grouping
-    batch_bytes: int
-
-    def batches(self, context: Context) -> Iterator[Batch]:
-        batches = self.child.batches(context)
-        if self.grouping.inputs:
-            batches = resized(batches, Schema(self.grouping.inputs, None), min(_CHUNK_BYTES, self.batch_bytes // 2))
-        return map(self.grouping.export, batches)
-
-
-@dataclass(eq=False)
-class AggregateSlot:
-    """Takes all the rows, or all the states, of some groups."""
-
-    child: Operator
-    grouping: Grouping
-    from_states: bool
-
-    def batches(self, context: Context) -> Iterator[Batch]:
-        batches = list(self.child.batches(context))
-        if not batches and self.grouping.keys:
-            return
-        result = self.grouping.finish(batches) if self.from_states and batches else self.grouping.whole(batches)
-        if result.length:
-            yield result

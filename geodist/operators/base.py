@@ -1,28 +1,17 @@
 """What operators share."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from geodist.cancelling import until_cancelled
 from geodist.operators.batch import Batch
+from geodist.operators.context import Context
 from geodist.storage.allocators import give_back
-from geodist.storage.cache import Cache, resident
+from geodist.storage.cache import resident
 
 T = TypeVar("T")
-
-_REUSED_BYTES = 256 << 20
-
-
-class Context:
-    """Lives as long as one task, or as one thread works on a stage."""
-
-    def __init__(self, batch_bytes: int = _REUSED_BYTES) -> None:
-        self.tallies: Counter[tuple[str, str]] = Counter()
-        self.exchanges: Mapping[str, Any] = {}  # The buckets of the exchanges that the task depends on, by key.
-        self.reused = Cache(min(_REUSED_BYTES, 2 * batch_bytes))
 
 
 class Operator(Hashable, Protocol):

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from geodist.operators.base import Context
 from geodist.operators.batch import Batch, Values
+from geodist.operators.context import Context
 from geodist.operators.expressions import Computed
-from geodist.operators.regions import cut_at
+from geodist.operators.matching import cut_at
 
 
 @dataclass(frozen=True, eq=False)

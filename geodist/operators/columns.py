@@ -12,9 +12,10 @@ from geodist.geometry.predicates import Mask
 from geodist.kernels.buckets import rows_with
 from geodist.kernels.jit import Ints
 from geodist.operators import engine
-from geodist.operators.base import Context, Step
+from geodist.operators.base import Step
 from geodist.operators.batch import Batch, Values
 from geodist.operators.blocks import FileBlock
+from geodist.operators.context import Context
 from geodist.operators.expressions import Condition, Expression
 
 _MOST_CODES = 1024

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from geodist.operators.base import Context
 from geodist.operators.batch import Batch
+from geodist.operators.context import Context
 
 
 @dataclass(eq=False)

@@ -7,8 +7,9 @@ import numpy as np
 
 from geodist.cancelling import until_cancelled
 from geodist.geometry.join import BATCH_PAIRS
-from geodist.operators.base import Context, Held, Operator
+from geodist.operators.base import Held, Operator
 from geodist.operators.batch import Batch
+from geodist.operators.context import Context
 from geodist.operators.exchange import resolved
 
 

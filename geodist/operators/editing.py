@@ -12,9 +12,10 @@ from geodist.geometry.buffers import single
 from geodist.geometry.schema import Schema
 from geodist.kernels.buckets import Buckets
 from geodist.operators import engine
-from geodist.operators.base import Context, Operator, Step
+from geodist.operators.base import Operator, Step
 from geodist.operators.batch import Batch, Values
 from geodist.operators.blocks import MemoryBlock
+from geodist.operators.context import Context
 from geodist.operators.expressions import Computed
 from geodist.partitioning.base import Partitioning, Rows
 from geodist.storage.slot_files import SlotFile, check_size, read_columns

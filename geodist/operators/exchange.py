@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from geodist.operators.base import Context, Held
+from geodist.operators.base import Held
 from geodist.operators.batch import Batch
+from geodist.operators.context import Context
 from geodist.operators.scans import Chain, ReadSegments
 from geodist.operators.sinks import Spilled
 from geodist.operators.sizes import bounded

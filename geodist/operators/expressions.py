@@ -14,8 +14,8 @@ from geodist.geometry.buffers import single
 from geodist.geometry.predicates import Mask
 from geodist.geometry.schema import Column
 from geodist.operators import engine
-from geodist.operators.base import Context
 from geodist.operators.batch import Batch, Values
+from geodist.operators.context import Context
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,8 +16,8 @@ from geodist.kernels.jit import Floats, Ints
 from geodist.kernels.wkb import decode
 from geodist.operators import measuring
 from geodist.operators.batch import Values
+from geodist.operators.matching import matches
 from geodist.operators.pairs import Matchable
-from geodist.operators.regions import matches
 
 
 @dataclass(frozen=True)

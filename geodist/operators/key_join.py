@@ -11,8 +11,9 @@ from geodist.kernels.buckets import Buckets, group_rows
 from geodist.kernels.jit import Ints
 from geodist.kernels.key_table import ABSENT, HashedKeys, KeyTable, build_table, find_keys, hashed
 from geodist.kernels.keys import Keys, count_before
-from geodist.operators.base import Context, Held, Operator, Step
+from geodist.operators.base import Held, Operator, Step
 from geodist.operators.batch import Batch
+from geodist.operators.context import Context
 from geodist.operators.exchange import resolved
 from geodist.operators.join_side import JoinSide
 from geodist.operators.repeats import expand, sizes_of

@@ -17,8 +17,9 @@ from geodist.kernels.jit import Ints, Longs
 from geodist.kernels.key_table import ABSENT, KeyTable, find_keys
 from geodist.kernels.nearest import Neighbours, no_neighbours
 from geodist.kernels.shapes import EMPTY, Shapes
-from geodist.operators.base import Context, Operator
+from geodist.operators.base import Operator
 from geodist.operators.batch import Batch, Values
+from geodist.operators.context import Context
 from geodist.operators.join_side import JoinSide
 from geodist.operators.key_join import hashed_keys, key_index
 from geodist.operators.measuring import on_the_map

@@ -8,8 +8,9 @@ import pyarrow as pa
 
 from geodist.errors import GeodistError
 from geodist.geometry.schema import Schema
-from geodist.operators.base import Context, Operator
+from geodist.operators.base import Operator
 from geodist.operators.batch import Batch
+from geodist.operators.context import Context
 
 TOO_MANY_ROWS = "A subquery that is used as a value gave more than one row. Aggregate them, or add LIMIT 1."
 

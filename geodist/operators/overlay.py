@@ -21,8 +21,9 @@ from geodist.kernels.jit import Flags, Floats, Ints, Longs
 from geodist.kernels.join import YES
 from geodist.kernels.shapes import EMPTY, IRREGULAR, LINES
 from geodist.operators import measuring
-from geodist.operators.base import Context, Operator, Step
+from geodist.operators.base import Operator, Step
 from geodist.operators.batch import Batch, Values, runs
+from geodist.operators.context import Context
 from geodist.operators.spatial_join import Match, Meeting
 from geodist.operators.ties import ranks_of
 

@@ -6,8 +6,9 @@ import numpy as np
 
 from geodist.geometry import wkb
 from geodist.geometry.cut import single_parts
-from geodist.operators.base import Context, Step
+from geodist.operators.base import Step
 from geodist.operators.batch import Batch, Values
+from geodist.operators.context import Context
 
 
 @dataclass(eq=False)

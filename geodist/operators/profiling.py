@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from time import perf_counter_ns
 
 from geodist.geometry.schema import Schema
-from geodist.operators.base import Context, Operator
+from geodist.operators.base import Operator
 from geodist.operators.batch import Batch
+from geodist.operators.context import Context
 
 
 @dataclass(eq=False)

@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from geodist.geometry.schema import Column, Schema
 from geodist.kernels.buckets import Buckets, group_rows
-from geodist.operators.base import Context, Operator
+from geodist.operators.base import Operator
 from geodist.operators.batch import Batch, resized
+from geodist.operators.context import Context
 from geodist.operators.sinks import spill_bytes
 from geodist.partitioning.base import Partitioning, Rows
 

@@ -10,9 +10,10 @@ from geodist.errors import explained
 from geodist.formats.source import Chunk, conform
 from geodist.geometry import wkb
 from geodist.geometry.schema import Schema
-from geodist.operators.base import Context, Operator
+from geodist.operators.base import Operator
 from geodist.operators.batch import Batch, concatenated
 from geodist.operators.blocks import FileBlock, MemoryBlock
+from geodist.operators.context import Context
 from geodist.storage.slot_files import check_size
 from geodist.storage.spill import Segment, read_all
 

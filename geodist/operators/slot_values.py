@@ -10,8 +10,9 @@ from geodist.errors import from_user_code
 from geodist.formats.frames import open_frame, to_frame
 from geodist.formats.source import Source
 from geodist.geometry.schema import Column, Schema
-from geodist.operators.base import Context, Operator
+from geodist.operators.base import Operator
 from geodist.operators.batch import Batch, Values
+from geodist.operators.context import Context
 from geodist.partitioning.tilings import Tiling
 from geodist.storage.store import Scratch
 

@@ -15,8 +15,9 @@ from geodist.geometry.units import Distance
 from geodist.kernels.jit import Floats, Ints
 from geodist.kernels.join import Owner
 from geodist.kernels.key_table import ABSENT, KeyTable, find_keys
-from geodist.operators.base import Context, Held, Operator, Step
+from geodist.operators.base import Held, Operator, Step
 from geodist.operators.batch import Batch
+from geodist.operators.context import Context
 from geodist.operators.join_side import JoinSide
 from geodist.operators.key_join import hashed_keys, key_index
 from geodist.operators.measuring import on_the_map, within_distance

@@ -22,8 +22,9 @@ from geodist.kernels.boxes import Boxes
 from geodist.kernels.buckets import group_rows
 from geodist.kernels.jit import Ints
 from geodist.operators.aggregates import Union
-from geodist.operators.base import Context, Operator, Step
+from geodist.operators.base import Operator, Step
 from geodist.operators.batch import Batch, Values
+from geodist.operators.context import Context
 from geodist.operators.pairs import Matchable, matching_positions
 from geodist.partitioning.keys import encode, exactly_ordered, to_binary
 

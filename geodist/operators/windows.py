@@ -9,8 +9,9 @@ import pyarrow as pa
 from geodist.geometry.buffers import single
 from geodist.geometry.schema import Schema
 from geodist.operators import engine
-from geodist.operators.base import Context, Operator
+from geodist.operators.base import Operator
 from geodist.operators.batch import Batch, Values, concatenated
+from geodist.operators.context import Context
 from geodist.operators.expressions import Sql
 
 _PROBLEM = "Cannot compute a window function"

@@ -6,8 +6,9 @@ from dataclasses import replace
 import pyarrow as pa
 
 from geodist.geometry.schema import Schema
-from geodist.operators.aggregates import AggregateSlot, ExportStates, Grouping
+from geodist.operators.aggregates import Grouping
 from geodist.operators.constants import Emit
+from geodist.operators.grouping import AggregateSlot, ExportStates
 from geodist.operators.ordering import Pick
 from geodist.partitioning.dealt import RoundRobin
 from geodist.partitioning.keyed import Hash, KeyPartitioning

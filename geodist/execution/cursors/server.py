@@ -18,8 +18,9 @@ from geodist.errors import GeodistError, NotHere, from_user_code
 from geodist.execution.ticker import Ticker
 from geodist.geometry.schema import Schema
 from geodist.kernels.jit import Longs
-from geodist.operators.base import Context, Operator
+from geodist.operators.base import Operator
 from geodist.operators.batch import Batch, row_bytes
+from geodist.operators.context import Context
 
 SHORTEST_LEASE = 2.0  # seconds. The client keeps the exact time-out; a lease is for a client that has died.
 
