@@ -12,8 +12,8 @@ from geometries import INVALID, ODDITIES, awkward
 from postgis_differences import INTENDED, SPELLINGS, Case
 
 import geodist as gd
-from geodist.geometry.functions import SECTIONS
-from geodist.operators.syntax import SPATIAL_AGGREGATES
+from geodist.expressions.syntax import SPATIAL_AGGREGATES
+from geodist.geometry.functions.registry import SECTIONS
 
 PAIRED = [
     None,

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from geodist.geometry.functions import SECTIONS
+from geodist.geometry.functions.registry import SECTIONS
 
 PAGE = Path(__file__).parents[1] / "docs" / "functions.md"
 MARK = "<!-- tests/function_manual.py writes the rest of this page. -->\n"

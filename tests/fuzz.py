@@ -26,10 +26,16 @@ import shapely
 from geometries import INVALID, ODDITIES
 
 from geodist.errors import GeodistError
-from geodist.formats import cells, delimited, geojson, geojson_mending, headers, shapefile, shapefile_records
+from geodist.formats import type_inference as cells
+from geodist.formats.csv import headers
+from geodist.formats.csv import reader as delimited
+from geodist.formats.geojson import mending as geojson_mending
+from geodist.formats.geojson import reader as geojson
 from geodist.formats.options import Reading, ReadOptions
+from geodist.formats.parquet import thrift
 from geodist.formats.paths import open_source
-from geodist.formats.writers import thrift
+from geodist.formats.shapefile import reader as shapefile
+from geodist.formats.shapefile import records as shapefile_records
 from geodist.geometry.buffers import byte_buffers
 from geodist.geometry.wkb import from_bytes, standardized, to_objects
 from geodist.kernels import wkb

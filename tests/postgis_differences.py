@@ -7,7 +7,7 @@ import numpy as np
 import shapely
 
 from geodist.geometry.cut import single_parts
-from geodist.geometry.functions import SECTIONS
+from geodist.geometry.functions.registry import SECTIONS
 
 # What PostGIS says for the names that it lacks.
 SPELLINGS = {

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from geodist.geometry.buffers import WORTH_A_KERNEL, taken
-from geodist.kernels.words import count_below, sort_words
+from geodist.kernels.keys.words import count_below, sort_words
 
 KINDS = [pa.int16(), pa.int32(), pa.float64(), pa.timestamp("us", "UTC"), pa.large_string(), pa.bool_()]
 

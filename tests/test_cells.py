@@ -10,7 +10,8 @@ import pytest
 import shapely
 
 import geodist as gd
-from geodist.formats import cells, delimited
+from geodist.formats import type_inference as cells
+from geodist.formats.csv import reader as delimited
 
 CLEAN = "name,zip,pupils,lat,lon\nHörde,00601,1200,51.49,7.5\nNA,44263,,51.5123,-7.25\n"
 ROWS = [("Hörde", "00601", 1200, 51.49, 7.5), ("NA", "44263", None, 51.5123, -7.25)]

@@ -23,7 +23,7 @@ from geodist.cluster.deploy import control
 from geodist.cluster.deploy.spec import read_spec
 from geodist.ingest.sharing import shared
 from geodist.settings import settings
-from geodist.storage.local_store import LocalStore
+from geodist.storage.stores.local_store import LocalStore
 
 
 @pytest.fixture

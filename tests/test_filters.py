@@ -12,7 +12,7 @@ from geometries import awkward, brute_force, frame
 from geopandas import GeoDataFrame
 
 import geodist as gd
-from geodist.geometry.predicates import PREDICATES
+from geodist.geometry.joins.predicates import PREDICATES
 
 
 def ids(table):

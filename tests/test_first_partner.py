@@ -6,10 +6,11 @@ import shapely
 from geometries import frame
 
 import geodist as gd
+from geodist.batches.batch import Values
+from geodist.batches.pairs import Matchable, matching_positions
 from geodist.cancelling import cancellable
-from geodist.geometry import join, wkb
-from geodist.operators.batch import Values
-from geodist.operators.pairs import Matchable, matching_positions
+from geodist.geometry import wkb
+from geodist.geometry.joins import pairs as join
 
 CROWDS = {
     "points": (shapely.Point(1, 1), {}),

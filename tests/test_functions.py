@@ -8,10 +8,10 @@ from geometries import awkward, frame
 
 import geodist as gd
 from geodist import col
+from geodist.batches import blocks
 from geodist.geometry import wkb
-from geodist.geometry.functions import SECTIONS
-from geodist.geometry.predicates import PREDICATES
-from geodist.operators import blocks
+from geodist.geometry.functions.registry import SECTIONS
+from geodist.geometry.joins.predicates import PREDICATES
 
 GEOD = pyproj.Geod(ellps="WGS84")
 SQUARE = "'POLYGON ((0 0, 4 0, 4 4, 0 4, 0 0), (1 1, 1 2, 2 2, 1 1))'"

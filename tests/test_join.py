@@ -11,7 +11,7 @@ from geometries import frame, pairs
 from relations import judge, partitionings, random_table, rows_of, unordered
 
 import geodist as gd
-from geodist.operators import repeats
+from geodist.batches import repeats
 
 HOWS = ["inner", "left", "right", "outer", "semi", "anti"]
 

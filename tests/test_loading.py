@@ -14,7 +14,7 @@ import shapely
 from geometries import awkward, frame
 
 import geodist as gd
-from geodist.formats import shapefile
+from geodist.formats.shapefile import reader as shapefile
 
 
 def lines(count=50, **columns):

@@ -13,7 +13,7 @@ import pytest
 import shapely
 
 import geodist as gd
-from geodist.formats import gdal_layers
+from geodist.formats.gdal import reader as gdal_layers
 
 DAY, NOON = dt.date(2024, 1, 31), dt.datetime(2024, 1, 31, 12, tzinfo=dt.UTC)
 

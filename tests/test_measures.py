@@ -6,11 +6,11 @@ import pytest
 import shapely
 from geometries import awkward, near_edges
 
+from geodist.batches import measuring
+from geodist.batches.batch import Values
 from geodist.errors import GeodistError
-from geodist.geometry.antimeridian import wrapped
+from geodist.geometry.globe.antimeridian import wrapped
 from geodist.geometry.wkb import from_objects
-from geodist.operators import measuring
-from geodist.operators.batch import Values
 
 GEOD = pyproj.Geod(ellps="WGS84")
 

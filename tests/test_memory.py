@@ -13,8 +13,9 @@ import shapely
 from waiting import eventually
 
 import geodist as gd
+from geodist.batches import blocks
 from geodist.execution.memory import Budget, MemoryLimiter, machine_memory
-from geodist.operators import blocks, scans
+from geodist.operators import scans
 
 ROWS = 40_000
 LIMIT = 2 << 20  # The table has about three times that.

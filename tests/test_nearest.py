@@ -10,7 +10,7 @@ from geometries import PARTITIONINGS, awkward, frame, on_the_globe
 from relations import rows_of, unordered
 
 import geodist as gd
-from geodist.operators import nearest_join
+from geodist.operators.joins import nearest as nearest_join
 
 
 def check(joined, apart, k, tolerance=1e-12):

@@ -27,8 +27,8 @@ from s3_server import READER, SECRET, WRITER, Server, refusal
 
 import geodist as gd
 from geodist.cli.main import main
-from geodist.storage import bucket, leases
-from geodist.storage.object_store import ObjectStore
+from geodist.storage.stores import bucket, leases
+from geodist.storage.stores.object_store import ObjectStore
 
 NO_SETTINGS = {
     "AWS_EC2_METADATA_DISABLED": "true",
@@ -355,7 +355,9 @@ def test_leases_are_renewed_and_those_of_killed_jobs_run_out(connect, keys, put,
                 time.sleep(0.02)
         db.vacuum(keep_days=0)
         assert set(left) <= set(keys())
-        monkeypatch.setattr("geodist.storage.bucket._time_of", lambda _: pd.Timestamp.now("UTC") + pd.Timedelta("1h"))
+        monkeypatch.setattr(
+            "geodist.storage.stores.bucket._time_of", lambda _: pd.Timestamp.now("UTC") + pd.Timedelta("1h")
+        )
         db.vacuum()
         assert set(left) <= set(keys())
         assert db.vacuum(keep_days=0).files_removed == 1

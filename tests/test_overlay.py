@@ -8,7 +8,7 @@ import shapely
 from geometries import PARTITIONINGS, awkward, frame
 
 import geodist as gd
-from geodist.plan.spatial_nodes import Overlay
+from geodist.logical.spatial_nodes import Overlay
 
 
 def pieces(result, left, right):

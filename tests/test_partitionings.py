@@ -12,7 +12,7 @@ from geometries import awkward, brute_force, frame, pairs
 from relations import partitionings, random_table, rows_of, unordered
 
 import geodist as gd
-from geodist.kernels.keys import hashes
+from geodist.kernels.keys.encoding import hashes
 from geodist.partitioning.keys import encode, to_binary
 
 UTC = datetime.UTC

@@ -8,8 +8,8 @@ import shapely
 from geometries import awkward, brute_force, frame, near_edges, pairs, star
 
 import geodist as gd
-from geodist.geometry import join
-from geodist.geometry.predicates import PREDICATES
+from geodist.geometry.joins import pairs as join
+from geodist.geometry.joins.predicates import PREDICATES
 
 
 @pytest.mark.parametrize("invalid", [False, True])

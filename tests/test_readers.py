@@ -22,7 +22,9 @@ from pyproj import Geod
 from test_loading import lines, ordered, patch
 
 import geodist as gd
-from geodist.formats import bundle, gdal_layers, shapefile
+from geodist.formats import archives as bundle
+from geodist.formats.gdal import reader as gdal_layers
+from geodist.formats.shapefile import reader as shapefile
 
 
 @pytest.fixture

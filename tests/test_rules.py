@@ -8,7 +8,7 @@ from geometries import frame
 from relations import judge, random_table, rows_of, unordered
 
 import geodist as gd
-from geodist.plan import optimizer
+from geodist.logical import optimizer
 
 
 def steps(table, word):

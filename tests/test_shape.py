@@ -14,7 +14,7 @@ from relations import judge, partitionings, random_table, rows_of, unordered
 
 import geodist as gd
 from geodist import col
-from geodist.operators import blocks
+from geodist.batches import blocks
 
 SOURCE = random_table(0, 400)
 AGGREGATES = [

@@ -9,8 +9,8 @@ import shapely
 from geometries import awkward, brute_force, frame, pairs
 
 import geodist as gd
-from geodist.geometry.predicates import PREDICATES
-from geodist.operators import repeats
+from geodist.batches import repeats
+from geodist.geometry.joins.predicates import PREDICATES
 
 TILINGS = [
     gd.CellGrid(0, 0, 1, 1, 12, 5),

@@ -15,8 +15,8 @@ from test_scripts import run
 
 import geodist as gd
 from examples.synthetic_town import write_town
-from geodist.geometry.predicates import PREDICATES
-from geodist.plan.join_nodes import HOWS
+from geodist.geometry.joins.predicates import PREDICATES
+from geodist.logical.join_nodes import HOWS
 
 
 def ids(joined):

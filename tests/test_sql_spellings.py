@@ -9,7 +9,7 @@ import pytest
 from relations import rows_of
 
 import geodist as gd
-from geodist.operators.parser import DIALECT
+from geodist.expressions.parser import DIALECT
 
 ROW = """SELECT 3 AS i, 1.5::DOUBLE f, 'ab c' s, true b, DATE '2024-01-05' d, TIMESTAMP '2024-03-04 05:06:07' ts,
     [3, 1, 2] l, {'a': 1} st, map {'a': 1} m, '{"a": [1, 2], "b": {"c": 1}}' j"""

@@ -15,8 +15,8 @@ from geometries import awkward, brute_force, frame, pairs
 
 import geodist as gd
 from geodist.execution import in_memory_shuffle as shelf
-from geodist.storage import scratch_folders
 from geodist.storage.cache import Cache, resident
+from geodist.storage.stores import scratch_folders
 
 
 def listing(folder):
@@ -103,7 +103,11 @@ def test_a_failed_load_changes_nothing(db, tmp_path):
 
 @pytest.mark.parametrize(
     "step",
-    ["execution.in_memory_shuffle.spill_parts", "storage.local_store.write_synced", "storage.versions.dump_manifest"],
+    [
+        "execution.in_memory_shuffle.spill_parts",
+        "storage.stores.local_store.write_synced",
+        "storage.versions.dump_manifest",
+    ],
 )
 def test_a_killed_load_changes_nothing(db, step):
     db.create_table("t", frame(awkward(0)))

@@ -14,7 +14,7 @@ from waiting import eventually
 
 import geodist as gd
 from geodist.execution.workers.state import current_task
-from geodist.plan.nodes import Cut
+from geodist.logical.nodes import Cut
 
 
 def holdings(db, name):

@@ -4,16 +4,16 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
 
 from geodist.api.table_base import TableBase
+from geodist.batches.batch import Values
 from geodist.errors import GeodistError, explained
+from geodist.expressions.flat import FlatValues
 from geodist.formats.region import Region, parse_region
-from geodist.geometry.buffering import buffered
 from geodist.geometry.crs import Crs
+from geodist.geometry.functions.buffering import buffered
 from geodist.geometry.units import parse_distance
 from geodist.geometry.wkb import from_bytes
 from geodist.kernels.jit import Box
-from geodist.operators.batch import Values
-from geodist.operators.flat import FlatValues
-from geodist.plan import nodes
+from geodist.logical import nodes
 
 if TYPE_CHECKING:
     from geodist.api.table import Table

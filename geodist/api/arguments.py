@@ -7,13 +7,13 @@ from sqlglot import exp
 from geodist.api.expr import Expr, lit
 from geodist.api.named_aggregates import named_aggregate
 from geodist.errors import GeodistError
-from geodist.operators.binding import bind
-from geodist.operators.conditions import bind_condition
-from geodist.operators.expressions import Expression
-from geodist.operators.syntax import Params, conjuncts, parse
-from geodist.plan import nodes
-from geodist.plan.from_trees import dumped, grouped
-from geodist.plan.join_nodes import Join
+from geodist.expressions.binding.conditions import bind_condition
+from geodist.expressions.binding.scalars import bind
+from geodist.expressions.nodes import Expression
+from geodist.expressions.syntax import Params, conjuncts, parse
+from geodist.logical import nodes
+from geodist.logical.from_trees import dumped, grouped
+from geodist.logical.join_nodes import Join
 
 
 def filtered(plan: nodes.Node, condition: object, params: Params) -> nodes.Node:

@@ -14,8 +14,8 @@ from geodist.execution.executor import Executor, Policy
 from geodist.execution.local import LocalExecutor
 from geodist.kernels.jit import compile_kernels
 from geodist.partitioning.base import whole_number
-from geodist.storage.folder import Folder
-from geodist.storage.locations import open_store
+from geodist.storage.catalog import Folder
+from geodist.storage.stores.locations import open_store
 
 _MAX_THREADS = 4096
 _MAX_WORKERS = 4096

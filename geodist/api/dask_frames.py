@@ -14,7 +14,7 @@ from geodist.api.session import Session
 from geodist.errors import GeodistError, explained
 from geodist.formats.frames import to_frame
 from geodist.geometry.schema import Schema
-from geodist.plan.nodes import Node
+from geodist.logical.nodes import Node
 from geodist.storage.spill import Segment
 
 

@@ -12,14 +12,14 @@ from geodist.api.listings import Listing
 from geodist.api.session import Session
 from geodist.api.table import Table
 from geodist.geometry.crs import crs_name
+from geodist.storage.catalog import Folder
 from geodist.storage.checking import CheckReport, check
-from geodist.storage.folder import Folder
 from geodist.storage.history import History, read_history
 from geodist.storage.manifest import Manifest, Tables
 from geodist.storage.vacuum import VacuumReport, vacuum
 
 if TYPE_CHECKING:
-    from geodist.operators.syntax import Params
+    from geodist.expressions.syntax import Params
 
 
 @checked

@@ -9,8 +9,8 @@ from geodist.api.session import Session
 from geodist.api.table import Table
 from geodist.errors import notice
 from geodist.formats.options import ReadOptions
+from geodist.logical.nodes import Scan
 from geodist.partitioning.base import Partitioning
-from geodist.plan.nodes import Scan
 
 _NOTHING_KEPT = (
     "No row lies in the region. A region without a CRS is taken to be in the data's, with x or longitude first."

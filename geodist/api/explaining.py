@@ -3,9 +3,9 @@
 from time import perf_counter
 
 from geodist.api.session import Session
+from geodist.logical.nodes import Node
 from geodist.operators.profiling import Discard
 from geodist.physical.explain import explain
-from geodist.plan.nodes import Node
 
 
 def planned_steps(session: Session, plan: Node) -> str:

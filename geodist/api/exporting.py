@@ -15,21 +15,21 @@ from geodist.api.text_streams import csv_chunks
 from geodist.errors import GeodistError, unknown
 from geodist.execution.job import Job
 from geodist.execution.progress import tracked
-from geodist.formats.writers.contents import Contents
-from geodist.formats.writers.drivers import Driver, GeoPackage
-from geodist.formats.writers.parquet import COMPRESSIONS, write_parquet
-from geodist.formats.writers.parquet_parts import join_parts
-from geodist.formats.writers.targets import PARQUET_SUFFIXES, drafted_file, drafted_folder
+from geodist.export.sinks import Stage, WritePart
+from geodist.expressions.texts import as_text
+from geodist.formats.gdal.contents import Contents
+from geodist.formats.gdal.drivers import Driver, GeoPackage
+from geodist.formats.parquet.parts import join_parts
+from geodist.formats.parquet.writer import COMPRESSIONS, write_parquet
+from geodist.formats.targets import PARQUET_SUFFIXES, drafted_file, drafted_folder
 from geodist.geometry.crs import Crs, parse_crs, same_crs
 from geodist.geometry.schema import Schema
-from geodist.operators.exporting import Stage, WritePart
+from geodist.logical.nodes import Node, Sort
+from geodist.logical.rules.drop_sorts import drop_sorts
 from geodist.operators.sinks import Sink, T
-from geodist.operators.texts import as_text
-from geodist.plan.nodes import Node, Sort
-from geodist.plan.rules.drop_sorts import drop_sorts
-from geodist.storage.local_store import LocalStore
 from geodist.storage.spill import Segment
-from geodist.storage.store import Scratch
+from geodist.storage.stores.base import Scratch
+from geodist.storage.stores.local_store import LocalStore
 
 
 def check_flags(**flags: object) -> None:
@@ -83,7 +83,7 @@ def write_with_gdal(
     session: Session, plan: Node, target: Path, driver: Driver, layer: str | None, overwrite: bool, keeps_crs: bool
 ) -> None:
     """The rows wait in the scratch folder until their geometry types and widths are known."""
-    from geodist.formats.writers.layers import copy_other_layers, package_state, text_columns, write_layer
+    from geodist.formats.gdal.writer import copy_other_layers, package_state, text_columns, write_layer
 
     schema, lonlat = plan.schema, None
     if driver.is_lonlat and schema.crs is not None and not same_crs(schema.crs, wgs84 := parse_crs("EPSG:4326")):

@@ -16,18 +16,18 @@ from geodist.formats.downloads import download, is_url, shown
 from geodist.formats.frames import open_frame
 from geodist.formats.made_geometry import finished
 from geodist.formats.options import TEXT_OPTIONS, ReadOptions, listed_names
-from geodist.formats.osm import find_layers, open_layers
+from geodist.formats.osm.extracts import find_layers, open_layers
 from geodist.formats.paths import absolute
 from geodist.formats.spilled import spilled_source
 from geodist.geometry.crs import Crs, parse_crs, same_crs
 from geodist.ingest.dask_frames import is_dask_frame, open_dask_frame
 from geodist.ingest.files import open_files, reading_in
 from geodist.ingest.sharing import shared
+from geodist.logical import nodes
 from geodist.partitioning.base import Partitioning, check_partitioning
-from geodist.partitioning.dealt import RoundRobin
 from geodist.partitioning.keyed import KeyPartitioning
+from geodist.partitioning.round_robin import RoundRobin
 from geodist.partitioning.tilings import AdaptiveGrid
-from geodist.plan import nodes
 from geodist.storage.manifest import Manifest
 
 

@@ -12,9 +12,9 @@ from geodist.formats.source import conform
 from geodist.geometry.buffers import single
 from geodist.geometry.crs import require_same_crs
 from geodist.geometry.schema import Schema
+from geodist.logical.join_nodes import common_column
 from geodist.partitioning.keyed import SortOrder
 from geodist.partitioning.keys import to_binary
-from geodist.plan.join_nodes import common_column
 
 
 def common_schema(schemas: Sequence[Schema]) -> Schema:

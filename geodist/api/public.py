@@ -11,9 +11,9 @@ from geodist.api.workers.on_workers import lookup_table, zone
 from geodist.api.workers.status import Status
 from geodist.errors import ConflictError, GeodistError, NotHere
 from geodist.execution.workers.zones import Zone
-from geodist.partitioning.dealt import Random, RoundRobin
 from geodist.partitioning.keyed import Balanced, Hash, Range
 from geodist.partitioning.replicated import Replicated
+from geodist.partitioning.round_robin import Random, RoundRobin
 from geodist.partitioning.tilings import AdaptiveGrid, CellGrid
 
 __all__ = [

@@ -10,13 +10,13 @@ from geodist.api.arguments import expressions, filtered
 from geodist.api.expr import col, func
 from geodist.api.named_aggregates import AGGREGATES
 from geodist.errors import GeodistError, unknown
+from geodist.expressions.clipping import Clipped
+from geodist.expressions.nodes import Expression, Reference
+from geodist.expressions.syntax import parse
 from geodist.geometry.crs import Crs
-from geodist.operators.clipping import Clipped
-from geodist.operators.expressions import Expression, Reference
-from geodist.operators.syntax import parse
-from geodist.plan import nodes
-from geodist.plan.from_trees import grouped
-from geodist.plan.sorted_inputs import is_sorted
+from geodist.logical import nodes
+from geodist.logical.from_trees import grouped
+from geodist.logical.sorted_inputs import is_sorted
 
 _ORDER = "#order"
 _AGGREGATES = AGGREGATES | {"first": "arg_min({0}, {order})", "last": "arg_max({0}, {order})"}

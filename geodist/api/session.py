@@ -16,10 +16,10 @@ from geodist.execution.local import LocalExecutor
 from geodist.execution.pins import Pins
 from geodist.execution.workers.residency import lookup_tables
 from geodist.execution.workers.state import free_files
+from geodist.logical.nodes import Node, Scan
+from geodist.logical.snapshots import read_current
 from geodist.operators.sinks import Sink
-from geodist.plan.nodes import Node, Scan
-from geodist.plan.snapshots import read_current
-from geodist.storage.folder import Folder
+from geodist.storage.catalog import Folder
 
 if TYPE_CHECKING:
     from geodist.cluster.executor import ClusterExecutor

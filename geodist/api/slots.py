@@ -15,13 +15,13 @@ from geodist.execution.task import Task
 from geodist.execution.writes.changes import replace_slot
 from geodist.formats.frames import open_frame
 from geodist.formats.source import concatenate
+from geodist.logical import nodes
+from geodist.logical.editing import shaped_as
 from geodist.operators.scans import Chain
 from geodist.operators.slot_values import CELL, CallFunction, SlotFrame, SpillFrame
 from geodist.partitioning.keys import require_comparable
 from geodist.partitioning.tilings import Tiling
 from geodist.physical.plan import by_slot
-from geodist.plan import nodes
-from geodist.plan.editing import shaped_as
 
 TableT = TypeVar("TableT")
 

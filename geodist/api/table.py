@@ -18,21 +18,21 @@ from geodist.api.table_pictures import Pictures
 from geodist.api.table_results import Results
 from geodist.api.table_space import Space
 from geodist.errors import GeodistError
+from geodist.expressions.aggregates import Grouping
+from geodist.expressions.nodes import Expression, Reference
 from geodist.geometry.crs import crs_name, to_pyproj
-from geodist.operators.aggregates import Grouping
-from geodist.operators.expressions import Expression, Reference
+from geodist.logical import nodes
+from geodist.logical.join_nodes import united
 from geodist.partitioning.base import Partitioning, check_partitioning, whole_number
 from geodist.partitioning.keyed import Names, column_names
 from geodist.partitioning.keys import kind_of
-from geodist.plan import nodes
-from geodist.plan.join_nodes import united
 from geodist.values.types import public_schema, type_name
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from geodist.api.slots import SlotArray
-    from geodist.operators.syntax import Params
+    from geodist.expressions.syntax import Params
 
 
 @checked
@@ -123,7 +123,7 @@ class Table(Joins, Space, Changes, Results, Pictures):
         plan, order = self._newest, sort_order(by, descending)
         if all(kind_of(plan.schema[key].type) for key in order.keys):
             return self._then(nodes.Sort(plan, order))
-        from geodist.plan.from_trees import sorted_by
+        from geodist.logical.from_trees import sorted_by
 
         return self._then(sorted_by(plan, order))
 

@@ -4,7 +4,7 @@ from typing import Self
 
 from geodist.api.session import Session
 from geodist.errors import GeodistError
-from geodist.plan import nodes
+from geodist.logical import nodes
 
 
 class TableBase:

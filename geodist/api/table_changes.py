@@ -9,16 +9,16 @@ from geodist.api.expr import Expr
 from geodist.api.table_base import TableBase
 from geodist.api.typing_columns import change_table
 from geodist.errors import GeodistError
-from geodist.execution.writes import compaction as compacting
+from geodist.execution.writes import compaction
 from geodist.execution.writes.changes import append_rows, edit_rows
-from geodist.operators.expressions import Reference
-from geodist.plan import nodes
-from geodist.plan.editing import assigned, numbered, shaped_as
-from geodist.plan.snapshots import read_current
+from geodist.expressions.nodes import Reference
+from geodist.logical import nodes
+from geodist.logical.editing import assigned, numbered, shaped_as
+from geodist.logical.snapshots import read_current
 from geodist.storage.transaction import Transaction
 
 if TYPE_CHECKING:
-    from geodist.operators.syntax import Params
+    from geodist.expressions.syntax import Params
 
 
 class Changes(TableBase):
@@ -60,7 +60,7 @@ class Changes(TableBase):
         """Merge each slot's files. A tiling or ranges that have grown lopsided are fitted anew."""
         session, name = self._session, self._name("compact")
         with session.job(writes=True) as job:
-            session.folder.atomically(lambda transaction: compacting.compact(job, transaction, session.scan(name)))
+            session.folder.atomically(lambda transaction: compaction.compact(job, transaction, session.scan(name)))
 
     def _edit(self, purpose: str, where: object, params: "Params", given: dict[str, Any]) -> int:
         from geodist.api.arguments import expressions, filtered

@@ -8,12 +8,12 @@ from geodist.api.table_base import TableBase
 from geodist.errors import GeodistError, unknown
 from geodist.formats.key_batches import parse_keys
 from geodist.geometry.units import parse_distance, unit_distance
-from geodist.operators.spatial_join import Reach
+from geodist.logical import nodes
+from geodist.logical.join_nodes import KeyJoin
+from geodist.logical.matching import looked_up, matched
+from geodist.logical.spatial_nodes import NearestJoin, Overlay, PredicateJoin
+from geodist.operators.joins.spatial import Reach
 from geodist.partitioning.keyed import KeyPartitioning, Names, column_names
-from geodist.plan import nodes
-from geodist.plan.join_nodes import KeyJoin
-from geodist.plan.matching import looked_up, matched
-from geodist.plan.spatial_nodes import NearestJoin, Overlay, PredicateJoin
 
 
 class Joins(TableBase):

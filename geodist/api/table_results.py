@@ -11,13 +11,13 @@ from geodist.api.cursor import DEFAULT_TIMEOUT, Cursor, Remote, check_timeout
 from geodist.api.table_base import TableBase
 from geodist.errors import GeodistError, unknown
 from geodist.execution.cursors.client import TableCursorClient
-from geodist.formats.writers.targets import PARQUET_SUFFIXES, target_path
+from geodist.expressions.casts import Converted
+from geodist.expressions.nodes import Reference
+from geodist.formats.targets import PARQUET_SUFFIXES, target_path
 from geodist.geometry.schema import Schema
-from geodist.operators.casts import Converted
-from geodist.operators.expressions import Reference
+from geodist.logical import nodes
 from geodist.operators.sinks import Collect, Count
 from geodist.partitioning.replicated import Replicated
-from geodist.plan import nodes
 from geodist.values.arrays import exported
 from geodist.values.types import public_schema
 
@@ -114,7 +114,7 @@ class Results(TableBase):
         """
         from geodist.api import exporting
         from geodist.api.reshaping import with_crs
-        from geodist.formats.writers.suffixes import DRIVERS
+        from geodist.formats.gdal.suffixes import DRIVERS
         from geodist.geometry.crs import parse_crs
 
         exporting.check_flags(overwrite=overwrite)

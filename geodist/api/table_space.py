@@ -7,14 +7,14 @@ import numpy as np
 
 from geodist.api.table_base import TableBase
 from geodist.errors import GeodistError
+from geodist.expressions.nodes import Constant, Reference
 from geodist.geometry.crs import crs_name, parse_crs, require_same_crs, same_crs
 from geodist.geometry.extents import parse_box, union
 from geodist.geometry.wkb import from_bytes
 from geodist.kernels.jit import Floats
-from geodist.operators.expressions import Constant, Reference
+from geodist.logical import nodes
 from geodist.operators.sinks import Bounds
 from geodist.partitioning.keyed import Names, column_names
-from geodist.plan import nodes
 
 if TYPE_CHECKING:
     from geodist.api.reshaping import Aggfunc

@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dask.system import CPU_COUNT
 
-from geodist.formats.writers.csv import csv_header, csv_rows, is_plain
+from geodist.batches.batch import Batch
+from geodist.export.sinks import bounded_tables
+from geodist.expressions.texts import as_json, as_text
+from geodist.formats.csv.writer import csv_header, csv_rows, is_plain
 from geodist.geometry.buffers import byte_buffers, single
 from geodist.geometry.schema import Schema
-from geodist.operators.batch import Batch
-from geodist.operators.exporting import bounded_tables
-from geodist.operators.texts import as_json, as_text
 
 T = TypeVar("T")
 Batches = Iterable[pa.RecordBatch]

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from geodist.api.session import Session
-from geodist.operators.casts import Converted
-from geodist.operators.expressions import Reference
-from geodist.plan.editing import UntypedColumns
-from geodist.plan.nodes import Project
+from geodist.expressions.casts import Converted
+from geodist.expressions.nodes import Reference
+from geodist.logical.editing import UntypedColumns
+from geodist.logical.nodes import Project
 from geodist.storage.transaction import Transaction
 
 

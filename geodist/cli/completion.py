@@ -12,7 +12,7 @@ from sqlglot.dialects.duckdb import DuckDB
 from geodist.api.database import Database
 from geodist.cli.terminal import visible
 from geodist.errors import GeodistError
-from geodist.geometry.functions import SECTIONS
+from geodist.geometry.functions.registry import SECTIONS
 
 _WORD = re.compile(r'(^\.|")?\w*$')
 _PLAIN_NAME = re.compile(r"[^\W\d]\w*")

@@ -99,7 +99,7 @@ def load(
         raise GeodistError(f"{source} does not exist.")
 
     chosen = _partitioning(partition, key, slots)
-    from geodist.storage.locations import removed_if_unused
+    from geodist.storage.stores.locations import removed_if_unused
 
     context.with_resource(removed_if_unused(context.params["database"]))  # It ends once the database is closed.
     db = connect(create=like is None)
@@ -130,7 +130,7 @@ def _path(source: str) -> Path:
 def _looks_like_extract(source: str) -> bool:
     path = _path(source)
     if "://" not in source and (path.is_dir() or (path.suffix.lower() == ".zip" and path.is_file())):
-        from geodist.formats.bundle import list_datasets
+        from geodist.formats.archives import list_datasets
 
         return bool(list_datasets(path, [".shp"]))
     return path.suffix.lower() in (".zip", ".pbf")

@@ -13,9 +13,9 @@ from geodist.api.table import Table
 from geodist.api.text_streams import Batches, csv_chunks, json_line_chunks, regrouped
 from geodist.cli.terminal import visible
 from geodist.errors import GeodistError
+from geodist.expressions.texts import as_text
 from geodist.formats.geoarrow import geometry_columns
 from geodist.geometry.schema import Column, Schema
-from geodist.operators.texts import as_text
 
 _TERMINAL_ROWS = 100
 _WIDEST = 60  # Geometry is cut here. Other text stays whole, but does not widen its column.

@@ -15,7 +15,7 @@ from geodist.errors import GeodistError, explained
 from geodist.execution.memory import WorkerMemory, worker_memory
 from geodist.execution.workers.state import SessionConfig
 from geodist.execution.workers.versions import library_versions, version_faults
-from geodist.storage.store import OWN_FOLDER
+from geodist.storage.stores.base import OWN_FOLDER
 
 
 def is_cluster_file(cluster: object) -> TypeGuard[str | os.PathLike[str]]:

@@ -30,7 +30,7 @@ from geodist.execution.memory import WorkerMemory, worker_memory
 from geodist.execution.workers.state import InSession, SessionConfig, TaskContext, end_session
 from geodist.execution.workers.versions import library_versions
 from geodist.kernels.jit import compile_kernels
-from geodist.storage.folder import Folder
+from geodist.storage.catalog import Folder
 
 _LOOPBACK = "127.0.0.1:0"
 _LOST = (OSError, CancelledError)
@@ -255,7 +255,7 @@ class ClusterExecutor(Executor):
 
 def _get_ready(scope: TaskContext) -> None:
     """A standby runs no task, so it would otherwise load all this only when it has to take over."""
-    import_module("geodist.operators.engine")
+    import_module("geodist.expressions.engine")
     compile_kernels()
 
 

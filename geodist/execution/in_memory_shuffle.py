@@ -8,7 +8,7 @@ from weakref import WeakSet
 import pyarrow as pa
 
 from geodist.storage.spill import Segment, spill_parts
-from geodist.storage.store import Scratch
+from geodist.storage.stores.base import Scratch
 
 _lock = threading.Lock()
 _shuffles: WeakSet["InMemoryShuffle"] = WeakSet()  # Those of all running jobs share the room.

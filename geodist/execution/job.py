@@ -20,20 +20,20 @@ from geodist.execution.task import Metrics, Outcome, Task, index_exchanges
 from geodist.execution.timing import Timing
 from geodist.execution.workers.state import InSession, TaskContext
 from geodist.geometry.schema import Schema
+from geodist.logical.nodes import Node
+from geodist.logical.optimizer import optimize
+from geodist.logical.snapshots import read_current
 from geodist.operators.sinks import Sink
 from geodist.partitioning.base import Partitioning
 from geodist.physical.exchanges import repartition
 from geodist.physical.plan import Exchange, PhysicalPlan
 from geodist.physical.planner import plan_node, plan_profiled
 from geodist.physical.planning import Answer, Planner, Probe, Request, finish
-from geodist.plan.nodes import Node
-from geodist.plan.optimizer import optimize
-from geodist.plan.snapshots import read_current
 from geodist.settings import settings
-from geodist.storage.folder import Folder
-from geodist.storage.local_store import LocalStore
+from geodist.storage.catalog import Folder
 from geodist.storage.spill import Spiller, spill_parts
-from geodist.storage.store import Scratch
+from geodist.storage.stores.base import Scratch
+from geodist.storage.stores.local_store import LocalStore
 
 T = TypeVar("T")
 

@@ -14,7 +14,7 @@ from geodist.cancelling import cancellable, cancelled_by_ctrl_c
 from geodist.errors import GeodistError, explained
 from geodist.execution.executor import Executor, Graph, Holders, Key, T, Worker
 from geodist.execution.workers.state import EMBEDDED, InSession, SessionConfig, TaskContext, current_task, end_session
-from geodist.storage.store import Store
+from geodist.storage.stores.base import Store
 
 _STOPPING_SECONDS = 0.5
 

@@ -8,7 +8,7 @@ from geodist.execution.executor import Executor, Worker
 from geodist.execution.workers.residency import Slots, lookup_tables, require_room, to_pin
 from geodist.execution.workers.state import EMBEDDED, TaskContext
 from geodist.partitioning.placement import SLOT_OVERHEAD
-from geodist.storage.folder import Folder
+from geodist.storage.catalog import Folder
 from geodist.storage.manifest import Manifest, StoredTable
 
 

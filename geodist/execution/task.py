@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from geodist.batches.context import Context
 from geodist.cancelling import until_cancelled
 from geodist.execution.memory import limiter
 from geodist.execution.workers.state import TaskContext
 from geodist.operators.base import Operator
-from geodist.operators.context import Context
-from geodist.operators.exchange import Buckets
+from geodist.operators.shuffle.exchange import Buckets
 from geodist.operators.sinks import Sink, Spill, Spilled
 from geodist.physical.plan import Partition, PhysicalPlan
 

@@ -9,7 +9,7 @@ from urllib.error import HTTPError
 from urllib.parse import quote, unquote, urlsplit
 
 from geodist.errors import GeodistError, explained
-from geodist.formats.bundle import new_folder
+from geodist.formats.archives import new_folder
 
 _URL = re.compile(r"([a-z][a-z0-9+]+)://", re.IGNORECASE)
 _IDLE_SECONDS = 60

@@ -14,7 +14,7 @@ from geodist.geometry.buffers import single
 from geodist.geometry.crs import parse_crs, to_pyproj
 from geodist.geometry.schema import ACTIVE_GEOMETRY, Column, Schema
 from geodist.geometry.wkb import from_objects, to_objects
-from geodist.storage.store import Scratch
+from geodist.storage.stores.base import Scratch
 from geodist.values.arrays import converted, exported
 from geodist.values.python import as_array
 from geodist.values.types import kept_type

@@ -13,7 +13,7 @@ from geodist.errors import GeodistError, explained
 from geodist.formats.geometry_text import wkb_from_text
 from geodist.geometry.buffers import single
 from geodist.geometry.crs import Crs, parse_crs
-from geodist.geometry.geography import may_bend, straightened
+from geodist.geometry.globe.geography import may_bend, straightened
 from geodist.geometry.wkb import WKB, from_objects, standardized, survey, to_objects
 from geodist.kernels.wkb import TOO_FEW_POINTS
 

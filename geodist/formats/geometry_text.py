@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 import shapely
 
 from geodist.formats.source import converted
-from geodist.geometry.constructors import parsed
 from geodist.geometry.curves import as_lines
+from geodist.geometry.functions.constructors import parsed
 from geodist.geometry.stated import EWKT_PREFIX, from_hexadecimal, stated_names
 from geodist.geometry.wkb import from_objects
 

@@ -10,10 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from geodist.errors import GeodistError
-from geodist.formats.cells import TEXT, cell_values, has_cells, with_types
 from geodist.formats.geometry_text import stated_srids, wkb_from_text
-from geodist.formats.geoparquet import ParquetChunk
 from geodist.formats.options import ReadOptions
+from geodist.formats.parquet.reader import ParquetChunk
 from geodist.formats.source import (
     Chunk,
     Place,
@@ -26,8 +25,9 @@ from geodist.formats.source import (
     unique_names,
 )
 from geodist.formats.spilled import SpilledChunk
-from geodist.geometry.constructors import points
+from geodist.formats.type_inference import TEXT, cell_values, has_cells, with_types
 from geodist.geometry.crs import Crs, crs_name, parse_crs, same_crs, to_pyproj
+from geodist.geometry.functions.constructors import points
 from geodist.geometry.schema import Column, Schema
 from geodist.geometry.wkb import WKB, is_no_data
 from geodist.kernels.jit import Floats

@@ -10,8 +10,8 @@ from typing import Any, Self
 from geodist.errors import GeodistError, explained, unknown
 from geodist.geometry.crs import Crs
 from geodist.kernels.jit import Box
-from geodist.storage.local_store import LocalStore
-from geodist.storage.store import Scratch
+from geodist.storage.stores.base import Scratch
+from geodist.storage.stores.local_store import LocalStore
 
 RunAll = Callable[[Sequence[Callable[[], Any]]], list[Any]]
 TEXT_OPTIONS = ("delimiter", "decimal", "skip_rows", "as_text")

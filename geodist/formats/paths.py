@@ -6,14 +6,18 @@ from dataclasses import replace
 from pathlib import Path, PurePath, PurePosixPath
 
 from geodist.errors import GeodistError, explained, unknown
-from geodist.formats import delimited, gdal_layers, geojson, spreadsheet, topojson
-from geodist.formats.bundle import gunzipped, head_of, list_datasets, unpack
-from geodist.formats.geoparquet import open_geoparquet
+from geodist.formats.archives import gunzipped, head_of, list_datasets, unpack
+from geodist.formats.csv import reader as delimited
+from geodist.formats.csv import spreadsheet
+from geodist.formats.gdal import reader as gdal_layers
+from geodist.formats.geojson import reader as geojson
+from geodist.formats.geojson import topojson
 from geodist.formats.options import TEXT_OPTIONS, Reading
-from geodist.formats.parquet_folders import files_under, is_bookkeeping, is_parquet, table_parts
-from geodist.formats.shapefile import open_shapefile
+from geodist.formats.parquet.folders import files_under, is_bookkeeping, is_parquet, table_parts
+from geodist.formats.parquet.reader import open_geoparquet
+from geodist.formats.shapefile.reader import open_shapefile
 from geodist.formats.source import Source, choose_layer
-from geodist.formats.writers.targets import PARQUET_SUFFIXES
+from geodist.formats.targets import PARQUET_SUFFIXES
 
 GZIP_SUFFIXES = (".gz", ".gzip")
 _SPATIAL_SUFFIXES = (".shp", *gdal_layers.SUFFIXES, *geojson.SUFFIXES, *PARQUET_SUFFIXES)

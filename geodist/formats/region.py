@@ -15,14 +15,14 @@ import pyogrio.errors
 import shapely
 
 from geodist.errors import GeodistError, explained
-from geodist.formats.bundle import gunzipped, unpack
+from geodist.formats.archives import gunzipped, unpack
 from geodist.formats.downloads import download, is_url, shown
-from geodist.formats.gdal import gdal_path
-from geodist.formats.geojson import is_geojson
+from geodist.formats.gdal.streams import gdal_path
+from geodist.formats.geojson.reader import is_geojson
 from geodist.formats.options import Reading
-from geodist.formats.parquet_folders import is_parquet
+from geodist.formats.parquet.folders import is_parquet
 from geodist.formats.paths import GZIP_SUFFIXES, absolute, datasets, find_sources, open_source
-from geodist.formats.shapefile import indexed
+from geodist.formats.shapefile.reader import indexed
 from geodist.formats.source import conform
 from geodist.geometry.buffers import single
 from geodist.geometry.crs import Crs, parse_crs, require_same_crs, same_crs, to_pyproj

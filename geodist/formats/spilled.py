@@ -10,7 +10,7 @@ from geodist.formats.geoarrow import to_wkb
 from geodist.formats.options import Reading
 from geodist.formats.source import CHUNK_BYTES, Chunk, Place, Source, has_column
 from geodist.storage.spill import Segment, spill
-from geodist.storage.store import Scratch
+from geodist.storage.stores.base import Scratch
 
 
 @dataclass(frozen=True)

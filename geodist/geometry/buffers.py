@@ -5,8 +5,16 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from geodist.kernels.gather import SPARE_BYTES, WIDTHS, add_lengths, copy_bits, copy_fixed, copy_values, place_values
 from geodist.kernels.jit import ArrowBytes, ArrowOffsets, Flags, Ints, Longs
+from geodist.kernels.keys.gather import (
+    SPARE_BYTES,
+    WIDTHS,
+    add_lengths,
+    copy_bits,
+    copy_fixed,
+    copy_values,
+    place_values,
+)
 
 WORTH_A_KERNEL = 2048  # rows
 VARYING = pa.large_binary(), pa.large_string()

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geodist.errors import GeodistError
-from geodist.kernels.boxes import Boxes
+from geodist.kernels.index.boxes import Boxes
 from geodist.kernels.jit import Box, Ints
 
 Extent = Box | None

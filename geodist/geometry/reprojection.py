@@ -12,11 +12,11 @@ import shapely
 from pyproj.transformer import TransformerGroup
 
 from geodist.errors import GeodistError, explained
-from geodist.geometry.constructors import POINT, points
 from geodist.geometry.crs import Crs, crs_name, horizontal, same_crs, to_pyproj
 from geodist.geometry.cut import repaired
-from geodist.geometry.edits import with_vertices
-from geodist.geometry.signatures import Flat
+from geodist.geometry.functions.constructors import POINT, points
+from geodist.geometry.functions.edits import with_vertices
+from geodist.geometry.functions.signatures import Flat
 from geodist.geometry.wkb import Objects
 from geodist.kernels.jit import Floats
 

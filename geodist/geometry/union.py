@@ -6,12 +6,12 @@ import shapely
 
 from geodist.geometry import wkb
 from geodist.geometry.cut import repaired, single_parts, without_empty_parts
-from geodist.geometry.predicates import Mask
-from geodist.geometry.signatures import Lists
-from geodist.geometry.vertices import without_gaps
+from geodist.geometry.functions.signatures import Lists
+from geodist.geometry.functions.vertices import without_gaps
+from geodist.geometry.joins.predicates import Mask
 from geodist.geometry.wkb import Objects, is_valid
-from geodist.kernels.buckets import group_rows
 from geodist.kernels.jit import Ints
+from geodist.kernels.keys.buckets import group_rows
 
 
 def united(geometries: Objects, owners: Ints, length: int) -> Objects:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from geodist.errors import GeodistError, unknown
 from geodist.geometry.crs import Crs, crs_name, to_pyproj
-from geodist.kernels.ellipsoid import RADIUS
+from geodist.kernels.distance.ellipsoid import RADIUS
 
 DEGREES = "deg"
 LONGEST_DEGREE = 111_694  # In metres: one of latitude, at a pole.

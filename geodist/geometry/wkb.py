@@ -13,9 +13,9 @@ from geodist.errors import GeodistError
 from geodist.geometry.buffers import byte_buffers
 from geodist.geometry.curves import as_lines
 from geodist.kernels import wkb
+from geodist.kernels.index.shapes import Shapes, index_shapes
+from geodist.kernels.index.tree import MAX_ITEMS
 from geodist.kernels.jit import Flags, Floats
-from geodist.kernels.shapes import Shapes, index_shapes
-from geodist.kernels.tree import MAX_ITEMS
 
 WKB = pa.large_binary()
 Objects = NDArray[Any]

@@ -17,14 +17,14 @@ from geodist.errors import GeodistError, NotHere
 from geodist.execution.calls import Call, Router
 from geodist.execution.job import Job
 from geodist.execution.workers.state import TaskContext
-from geodist.formats.cells import has_cells
 from geodist.formats.downloads import download, is_url, shown
 from geodist.formats.made_geometry import finished
 from geodist.formats.options import Reading, ReadOptions
 from geodist.formats.paths import absolute, find_sources, open_source
 from geodist.formats.source import Source, concatenate
 from geodist.formats.spilled import spilled_source
-from geodist.formats.writers.targets import PARQUET_SUFFIXES
+from geodist.formats.targets import PARQUET_SUFFIXES
+from geodist.formats.type_inference import has_cells
 from geodist.ingest.sharing import views_of_workers
 
 

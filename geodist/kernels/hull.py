@@ -1,9 +1,9 @@
 """Convex hulls of small rows, by gift wrapping. They run as GEOS's do: clockwise from the lowest, leftmost vertex."""
 
+from geodist.kernels.index.shapes import Paths
 from geodist.kernels.jit import Floats, Ints, inline, kernel
 from geodist.kernels.memory import unchecked, wide
-from geodist.kernels.orientation import COLLINEAR, LEFT, UNCLEAR, side
-from geodist.kernels.shapes import Paths
+from geodist.kernels.predicates.orientation import COLLINEAR, LEFT, UNCLEAR, side
 
 _MOST_VERTICES = 64  # Wrapping takes quadratic time.
 

@@ -35,7 +35,7 @@ R = TypeVar("R")
 _OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _SCALARS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
 _BASIC = "tables and joins"
-_LATER = {"distance": "distances", "nearest": "distances", "raster": "pictures"}  # Modules compiled on first use.
+_LATER = {"between": "distances", "nearest": "distances", "raster": "pictures"}  # Modules compiled on first use.
 _loaders: dict[str, list[Callable[[], object]]] = defaultdict(list)
 _lock = threading.RLock()
 
@@ -84,8 +84,8 @@ def compile_kernels(group: str = _BASIC) -> None:
         keeps = os.access(marker.parent, os.W_OK)
         when = "once" if keeps else "in each process until NUMBA_CACHE_DIR names a writable folder,"
         print(f"geodist: compiling kernels for {group}; this happens {when} and takes a few seconds", file=sys.stderr)
-        for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
-            importlib.import_module(f"{__package__}.{module.name}")
+        for module in pkgutil.walk_packages([str(Path(__file__).parent)], f"{__package__}."):
+            importlib.import_module(module.name)
         for load in _loaders[group]:
             load()
         with suppress(OSError):
@@ -101,7 +101,7 @@ def compile_all_kernels() -> None:
 def _cache_folder() -> Path:
     # numba notices a change only in the file that defines a kernel, so the folder is named after all of them.
     digest = hashlib.sha256(repr((sys.version, numba.__version__, numba.config.BOUNDSCHECK)).encode())
-    for source in sorted(Path(__file__).parent.glob("*.py")):
+    for source in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(bytes(source) + source.read_bytes())
     return Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir()) / "geodist" / digest.hexdigest()[:16]
 

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from geodist.kernels.boxes import box_at, overlap
+from geodist.kernels.index.boxes import box_at, overlap
+from geodist.kernels.index.shapes import AREAS, POINTS, Shapes, span
 from geodist.kernels.jit import Box, Flags, Floats, Ints, inline, kernel, routine
 from geodist.kernels.memory import unchecked, wide
-from geodist.kernels.shapes import AREAS, POINTS, Shapes, span
 
 _OUTLINED = 12  # Pixels across, from which on an area shows its edge.
 

@@ -2,10 +2,10 @@
 
 from math import ceil, pi, sqrt
 
-from geodist.kernels.ellipsoid import RADIANS, parallel_at, zone_area
+from geodist.kernels.distance.ellipsoid import RADIANS, parallel_at, zone_area
+from geodist.kernels.index.shapes import AREAS, HOLE, LINES, Paths, span
 from geodist.kernels.jit import Floats, Ints, inline, kernel
 from geodist.kernels.memory import unchecked, wide
-from geodist.kernels.shapes import AREAS, HOLE, LINES, Paths, span
 
 AREA, LENGTH, PERIMETER = range(3)
 

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from geodist.kernels.boxes import INFINITY, NO_BOX, Boxes, blank_boxes, encloses, grown, store_box
+from geodist.kernels.index.boxes import INFINITY, NO_BOX, Boxes, blank_boxes, encloses, grown, store_box
+from geodist.kernels.index.shapes import AREAS, EMPTY, HOLE, IRREGULAR, LINES, POINTS, Paths
 from geodist.kernels.jit import ArrowBytes, ArrowOffsets, Box, Flags, Ints, Longs, inline, kernel
 from geodist.kernels.lanes import LANES
 from geodist.kernels.memory import read_float64, read_uint32, unchecked, wide
-from geodist.kernels.shapes import AREAS, EMPTY, HOLE, IRREGULAR, LINES, POINTS, Paths
 
 MAX_NESTING = 32
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeVar
 
+from geodist.batches.batch import Batch
+from geodist.batches.context import Context
 from geodist.cancelling import until_cancelled
-from geodist.operators.batch import Batch
-from geodist.operators.context import Context
 from geodist.storage.allocators import give_back
 from geodist.storage.cache import resident
 

@@ -8,15 +8,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from geodist.geometry.predicates import Mask
-from geodist.kernels.buckets import rows_with
+from geodist.batches.batch import Batch, Values
+from geodist.batches.blocks import FileBlock
+from geodist.batches.context import Context
+from geodist.expressions import engine
+from geodist.expressions.nodes import Condition, Expression
+from geodist.geometry.joins.predicates import Mask
 from geodist.kernels.jit import Ints
-from geodist.operators import engine
+from geodist.kernels.keys.buckets import rows_with
 from geodist.operators.base import Step
-from geodist.operators.batch import Batch, Values
-from geodist.operators.blocks import FileBlock
-from geodist.operators.context import Context
-from geodist.operators.expressions import Condition, Expression
 
 _MOST_CODES = 1024
 

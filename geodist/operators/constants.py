@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from geodist.operators.batch import Batch
-from geodist.operators.context import Context
+from geodist.batches.batch import Batch
+from geodist.batches.context import Context
 
 
 @dataclass(eq=False)

@@ -7,19 +7,19 @@ from typing import ClassVar, Literal
 import numpy as np
 import pyarrow as pa
 
+from geodist.batches.batch import Batch, Values
+from geodist.batches.blocks import MemoryBlock
+from geodist.batches.context import Context
 from geodist.errors import GeodistError, explained
+from geodist.expressions import engine
+from geodist.expressions.nodes import Computed
 from geodist.geometry.buffers import single
 from geodist.geometry.schema import Schema
-from geodist.kernels.buckets import Buckets
-from geodist.operators import engine
+from geodist.kernels.keys.buckets import Buckets
 from geodist.operators.base import Operator, Step
-from geodist.operators.batch import Batch, Values
-from geodist.operators.blocks import MemoryBlock
-from geodist.operators.context import Context
-from geodist.operators.expressions import Computed
 from geodist.partitioning.base import Partitioning, Rows
 from geodist.storage.slot_files import SlotFile, check_size, read_columns
-from geodist.storage.store import Store
+from geodist.storage.stores.base import Store
 from geodist.values.arrays import converted
 from geodist.values.types import type_name
 

@@ -6,11 +6,11 @@ from itertools import islice
 
 import pyarrow as pa
 
+from geodist.batches.batch import Batch
+from geodist.batches.context import Context
 from geodist.errors import GeodistError
 from geodist.geometry.schema import Schema
 from geodist.operators.base import Operator
-from geodist.operators.batch import Batch
-from geodist.operators.context import Context
 
 TOO_MANY_ROWS = "A subquery that is used as a value gave more than one row. Aggregate them, or add LIMIT 1."
 

@@ -7,11 +7,11 @@ from math import ceil
 import numpy as np
 import pyarrow as pa
 
+from geodist.batches.batch import Batch, Values, concatenated
+from geodist.batches.context import Context
 from geodist.geometry.schema import Schema
 from geodist.operators.base import Apply, Operator, Step
-from geodist.operators.batch import Batch, Values, concatenated
 from geodist.operators.columns import Cast, Compute
-from geodist.operators.context import Context
 from geodist.partitioning.base import Partitioning
 from geodist.partitioning.keyed import SortOrder
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from geodist.batches.batch import Batch, Values
+from geodist.batches.context import Context
 from geodist.geometry import wkb
 from geodist.geometry.cut import single_parts
 from geodist.operators.base import Step
-from geodist.operators.batch import Batch, Values
-from geodist.operators.context import Context
 
 
 @dataclass(eq=False)

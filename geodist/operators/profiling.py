@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from time import perf_counter_ns
 
+from geodist.batches.batch import Batch
+from geodist.batches.context import Context
 from geodist.geometry.schema import Schema
 from geodist.operators.base import Operator
-from geodist.operators.batch import Batch
-from geodist.operators.context import Context
 
 
 @dataclass(eq=False)

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from geodist.batches.batch import Batch
+from geodist.batches.context import Context
+from geodist.batches.matching import cut_at, indexed, matches
 from geodist.geometry.crs import Crs
 from geodist.kernels.jit import Box
 from geodist.operators.base import Step
-from geodist.operators.batch import Batch
-from geodist.operators.context import Context
-from geodist.operators.matching import cut_at, indexed, matches
 
 
 @dataclass(eq=False)

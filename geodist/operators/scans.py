@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
+from geodist.batches.batch import Batch, concatenated
+from geodist.batches.blocks import FileBlock, MemoryBlock
+from geodist.batches.context import Context
 from geodist.cancelling import until_cancelled
 from geodist.errors import explained
 from geodist.formats.source import Chunk, conform
 from geodist.geometry import wkb
 from geodist.geometry.schema import Schema
 from geodist.operators.base import Operator
-from geodist.operators.batch import Batch, concatenated
-from geodist.operators.blocks import FileBlock, MemoryBlock
-from geodist.operators.context import Context
 from geodist.storage.slot_files import check_size
 from geodist.storage.spill import Segment, read_all
 

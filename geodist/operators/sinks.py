@@ -7,19 +7,19 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from geodist.batches.batch import Batch, concatenated, resized, row_bytes, runs
+from geodist.batches.blocks import MemoryBlock
 from geodist.errors import explained
 from geodist.geometry.buffers import bytes_between, single
 from geodist.geometry.extents import Extent, extent_of, take_boxes, union
 from geodist.geometry.schema import Schema
-from geodist.kernels.boxes import Boxes
+from geodist.kernels.index.boxes import Boxes
 from geodist.kernels.jit import Longs
-from geodist.operators.batch import Batch, concatenated, resized, row_bytes, runs
-from geodist.operators.blocks import MemoryBlock
 from geodist.partitioning.base import Partitioning
 from geodist.settings import settings
 from geodist.storage.slot_files import SlotFile, encode
 from geodist.storage.spill import Segment, Spiller, in_memory
-from geodist.storage.store import Scratch
+from geodist.storage.stores.base import Scratch
 
 T = TypeVar("T")
 Sink = Callable[[Iterator[Batch]], T]

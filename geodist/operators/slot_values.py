@@ -6,15 +6,15 @@ from typing import Any
 
 import pyarrow as pa
 
+from geodist.batches.batch import Batch, Values
+from geodist.batches.context import Context
 from geodist.errors import from_user_code
 from geodist.formats.frames import open_frame, to_frame
 from geodist.formats.source import Source
 from geodist.geometry.schema import Column, Schema
 from geodist.operators.base import Operator
-from geodist.operators.batch import Batch, Values
-from geodist.operators.context import Context
 from geodist.partitioning.tilings import Tiling
-from geodist.storage.store import Scratch
+from geodist.storage.stores.base import Scratch
 
 SlotValue = Callable[[Context], Any]
 CELL = Column("cell", pa.int64(), may_be_null=False)

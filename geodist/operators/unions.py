@@ -8,24 +8,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import shapely
 
+from geodist.batches.batch import Batch, Values
+from geodist.batches.context import Context
+from geodist.batches.pairs import Matchable, matching_positions
 from geodist.errors import explained
+from geodist.expressions.aggregates import Union
 from geodist.geometry import wkb
 from geodist.geometry.buffers import byte_offsets
-from geodist.geometry.constructors import FLAVOUR, LINE, collected
 from geodist.geometry.cut import single_parts
 from geodist.geometry.extents import extent_of, meeting
-from geodist.geometry.predicates import Mask
+from geodist.geometry.functions.constructors import FLAVOUR, LINE, collected
+from geodist.geometry.functions.signatures import Lists
+from geodist.geometry.joins.predicates import Mask
 from geodist.geometry.schema import Column, Schema
-from geodist.geometry.signatures import Lists
 from geodist.geometry.union import are_parts, components, united, valid_parts
-from geodist.kernels.boxes import Boxes
-from geodist.kernels.buckets import group_rows
+from geodist.kernels.index.boxes import Boxes
 from geodist.kernels.jit import Ints
-from geodist.operators.aggregates import Union
+from geodist.kernels.keys.buckets import group_rows
 from geodist.operators.base import Operator, Step
-from geodist.operators.batch import Batch, Values
-from geodist.operators.context import Context
-from geodist.operators.pairs import Matchable, matching_positions
 from geodist.partitioning.keys import encode, exactly_ordered, to_binary
 
 GROUP, PART, ORIGIN = "#group", "#part", "#origin"

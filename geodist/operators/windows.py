@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from geodist.batches.batch import Batch, Values, concatenated
+from geodist.batches.context import Context
+from geodist.expressions import engine
+from geodist.expressions.nodes import Sql
 from geodist.geometry.buffers import single
 from geodist.geometry.schema import Schema
-from geodist.operators import engine
 from geodist.operators.base import Operator
-from geodist.operators.batch import Batch, Values, concatenated
-from geodist.operators.context import Context
-from geodist.operators.expressions import Sql
 
 _PROBLEM = "Cannot compute a window function"
 

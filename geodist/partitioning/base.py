@@ -12,10 +12,10 @@ import pyarrow as pa
 
 from geodist.errors import GeodistError
 from geodist.geometry.schema import Schema
-from geodist.kernels.boxes import Boxes
-from geodist.kernels.buckets import Buckets, group_rows
-from geodist.kernels.hilbert import hilbert_order
+from geodist.kernels.index.boxes import Boxes
+from geodist.kernels.index.hilbert import hilbert_order
 from geodist.kernels.jit import Ints
+from geodist.kernels.keys.buckets import Buckets, group_rows
 from geodist.settings import settings
 
 MAX_SLOTS = 65_536

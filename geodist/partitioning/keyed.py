@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 from geodist.errors import GeodistError
 from geodist.geometry.buffers import taken
 from geodist.geometry.schema import Schema
-from geodist.kernels.buckets import Buckets
 from geodist.kernels.jit import Floats, Ints, Longs, Words
-from geodist.kernels.keys import NULL, Keys, count_before, hashes
-from geodist.kernels.words import count_below
+from geodist.kernels.keys.buckets import Buckets
+from geodist.kernels.keys.encoding import NULL, Keys, count_before, hashes
+from geodist.kernels.keys.words import count_below
 from geodist.partitioning.base import SAMPLE_ROWS, Partitioning, Rows
 from geodist.partitioning.keys import (
     encode,

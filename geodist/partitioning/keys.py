@@ -14,8 +14,17 @@ from geodist.errors import GeodistError
 from geodist.geometry.buffers import byte_buffers, present, taken
 from geodist.geometry.schema import Column
 from geodist.kernels.jit import Flags, Floats, Ints, Longs, Words
-from geodist.kernels.keys import SIGN, WORD, Keys, first_words, order_floats, order_runs, write_numbers, write_text
-from geodist.kernels.words import sort_words
+from geodist.kernels.keys.encoding import (
+    SIGN,
+    WORD,
+    Keys,
+    first_words,
+    order_floats,
+    order_runs,
+    write_numbers,
+    write_text,
+)
+from geodist.kernels.keys.words import sort_words
 from geodist.values.arrays import interval_parts, untagged
 from geodist.values.types import HUGEINT, INTERVAL, JSON, UUID, enum_members, type_name
 

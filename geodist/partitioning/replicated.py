@@ -7,7 +7,7 @@ import numpy as np
 
 from geodist.errors import GeodistError
 from geodist.geometry.schema import Schema
-from geodist.kernels.buckets import Buckets
+from geodist.kernels.keys.buckets import Buckets
 from geodist.partitioning.base import Partitioning, Rows
 
 

@@ -16,11 +16,11 @@ from geodist.geometry.buffers import byte_offsets
 from geodist.geometry.extents import parse_box
 from geodist.geometry.schema import Schema
 from geodist.geometry.wkb import survey
-from geodist.kernels.boxes import Boxes
-from geodist.kernels.buckets import Buckets
+from geodist.kernels.index.boxes import Boxes
+from geodist.kernels.index.tiling import ONE_CELL, Cells, reporting_cells, route
 from geodist.kernels.jit import Box, Floats, Ints, Longs
-from geodist.kernels.join import Owner
-from geodist.kernels.tiling import ONE_CELL, Cells, reporting_cells, route
+from geodist.kernels.keys.buckets import Buckets
+from geodist.kernels.predicates.join import Owner
 from geodist.partitioning.base import SAMPLE_ROWS, Partitioning, Rows, whole_number
 
 MAX_COLUMNS = 2**31 - 1

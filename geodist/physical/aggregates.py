@@ -5,19 +5,19 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from geodist.expressions.aggregates import Grouping
 from geodist.geometry.schema import Schema
-from geodist.operators.aggregates import Grouping
+from geodist.logical.nodes import Group, Node, Project, RowFilter, Scan
+from geodist.operators.aggregates import AggregateSlot, ExportStates
 from geodist.operators.constants import Emit
-from geodist.operators.grouping import AggregateSlot, ExportStates
 from geodist.operators.ordering import Pick
-from geodist.partitioning.dealt import RoundRobin
 from geodist.partitioning.keyed import Hash, KeyPartitioning
 from geodist.partitioning.keys import kind_of
+from geodist.partitioning.round_robin import RoundRobin
 from geodist.physical.exchanges import materialize, repartition
 from geodist.physical.plan import EVERYWHERE, Partition, PhysicalPlan, by_slot, chained, one_partition
 from geodist.physical.planning import Planner, after_probe, count_rows
 from geodist.physical.unions import settled_parts, with_unions
-from geodist.plan.nodes import Group, Node, Project, RowFilter, Scan
 from geodist.settings import settings
 
 _SHARE_OF_A_SLOT = 1 / 8  # Of the memory limit.

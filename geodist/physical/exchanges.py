@@ -13,9 +13,9 @@ from typing import TypeVar
 
 from geodist.geometry.extents import union
 from geodist.geometry.schema import Schema
-from geodist.operators.exchange import Buckets, ReadExchange, in_batches
-from geodist.operators.relaying import ByNotedBucket, NoteBuckets, with_buckets
 from geodist.operators.scans import ReadSegments
+from geodist.operators.shuffle.exchange import Buckets, ReadExchange, in_batches
+from geodist.operators.shuffle.relaying import ByNotedBucket, NoteBuckets, with_buckets
 from geodist.operators.sinks import Sample, Spilled, spill_bytes
 from geodist.partitioning.base import Partitioning
 from geodist.physical.plan import Exchange, Partition, PhysicalPlan, merged

@@ -1,14 +1,14 @@
 """Plans the rows that a query spells out, and the one row of a scalar subquery."""
 
+from geodist.batches.batch import Batch
 from geodist.geometry.extents import extent_of
-from geodist.operators.batch import Batch
+from geodist.logical.nodes import Rows, Single
 from geodist.operators.constants import Emit
 from geodist.operators.only_row import OnlyRow
 from geodist.operators.ordering import Pick
 from geodist.physical.exchanges import gather
 from geodist.physical.plan import EVERYWHERE, Partition, PhysicalPlan, chained
 from geodist.physical.planning import Planner
-from geodist.plan.nodes import Rows, Single
 
 
 def plan_rows(node: Rows) -> PhysicalPlan:

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, replace
 
 from geodist.geometry.schema import Schema
+from geodist.logical.nodes import Node, NumberedRows, WithNumbers
 from geodist.operators.ordering import Number
 from geodist.partitioning.tilings import Tiling
 from geodist.physical.exchanges import stored
 from geodist.physical.plan import PhysicalPlan
 from geodist.physical.planning import Planner
-from geodist.plan.nodes import Node, NumberedRows, WithNumbers
 
 _PARTITION_NUMBERS = 1 << 36
 

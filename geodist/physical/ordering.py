@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from geodist.errors import GeodistError
+from geodist.logical import nodes
+from geodist.logical.join_nodes import Join
 from geodist.operators.ordering import Pick, Skip
 from geodist.partitioning.tilings import Tiling
 from geodist.physical.exchanges import materialize, stored
@@ -12,8 +14,6 @@ from geodist.physical.numbering import Planned
 from geodist.physical.plan import Partition, PhysicalPlan
 from geodist.physical.planning import Planner, count_rows
 from geodist.physical.sorting import plan_top
-from geodist.plan import nodes
-from geodist.plan.join_nodes import Join
 from geodist.settings import settings
 
 _LARGEST_DRAW = 10**9 - 1  # Of numpy's hypergeometric distribution.

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from geodist.batches.sizes import bounded, weight
 from geodist.geometry.extents import Extent, union
 from geodist.geometry.schema import Schema
 from geodist.operators.base import Apply, Operator, Step
-from geodist.operators.exchange import ExchangeOutput
 from geodist.operators.ordering import Arrange
 from geodist.operators.scans import Chain, as_one_batch
-from geodist.operators.sizes import bounded, weight
+from geodist.operators.shuffle.exchange import ExchangeOutput
 from geodist.partitioning.base import Partitioning
 
 EVERYWHERE = (float("-inf"), float("-inf"), float("inf"), float("inf"))

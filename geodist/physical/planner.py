@@ -7,12 +7,14 @@ import numpy as np
 
 from geodist.geometry import wkb
 from geodist.geometry.extents import Extent, extent_of, meet
-from geodist.kernels.buckets import group_rows
-from geodist.kernels.key_table import build_table, hashed
+from geodist.kernels.keys.buckets import group_rows
+from geodist.kernels.keys.hash_table import build_table, hashed
+from geodist.logical import join_nodes, nodes
+from geodist.logical.editing import NumberedScan
 from geodist.operators.base import Apply, Step
 from geodist.operators.columns import Cast, Compute, KeepWhere
 from geodist.operators.editing import FILE_NUMBERS
-from geodist.operators.key_join import KeepKeys
+from geodist.operators.joins.hash import KeepKeys
 from geodist.operators.parts import SplitParts
 from geodist.operators.profiling import Measure
 from geodist.operators.regions import CountRead, CutAt, KeepInBox, KeepMatching
@@ -34,8 +36,6 @@ from geodist.physical.scans import plan_read, plan_scan
 from geodist.physical.sharing import plan_shared
 from geodist.physical.sorting import plan_sort
 from geodist.physical.windows import plan_window
-from geodist.plan import join_nodes, nodes
-from geodist.plan.editing import NumberedScan
 
 _ROWS_FOR_A_KEY = 16
 

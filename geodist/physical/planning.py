@@ -9,11 +9,11 @@ from collections.abc import Callable, Coroutine, Generator, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
+from geodist.batches.sizes import weight
+from geodist.logical.nodes import Node
 from geodist.operators.sinks import Count, Sink
-from geodist.operators.sizes import weight
 from geodist.partitioning.base import MAX_SLOTS, default_slots
 from geodist.physical.plan import Exchange, PhysicalPlan
-from geodist.plan.nodes import Node
 
 T = TypeVar("T")
 

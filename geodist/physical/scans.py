@@ -1,13 +1,13 @@
 """Plans the reading of stored tables and of files."""
 
-from geodist.operators.blocks import FileBlock
+from geodist.batches.blocks import FileBlock
+from geodist.logical import nodes
 from geodist.operators.scans import ReadChunk, ReadFiles
 from geodist.partitioning.keyed import KeyPartitioning
 from geodist.physical.plan import EVERYWHERE, Partition, PhysicalPlan
-from geodist.plan import nodes
 from geodist.storage.manifest import StoredTable
 from geodist.storage.slot_files import SlotFile
-from geodist.storage.store import Store
+from geodist.storage.stores.base import Store
 
 
 def file_block(store: Store, table: StoredTable, file: SlotFile) -> FileBlock:

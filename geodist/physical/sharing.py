@@ -1,10 +1,10 @@
 """Plans the rows that several parts of a query read."""
 
+from geodist.logical.nodes import Project, Shared
 from geodist.partitioning.keyed import KeyPartitioning
 from geodist.physical.exchanges import materialize, routed
 from geodist.physical.plan import PhysicalPlan
 from geodist.physical.planning import Planner, ask
-from geodist.plan.nodes import Project, Shared
 
 
 async def plan_shared(node: Shared, needed: frozenset[str], planner: Planner) -> PhysicalPlan:

@@ -3,16 +3,16 @@
 from dataclasses import replace
 from math import ceil
 
+from geodist.batches.sizes import weight
 from geodist.geometry.schema import Schema
+from geodist.logical import nodes
 from geodist.operators.ordering import Arrange, Top, thinned
-from geodist.operators.relaying import ByNotedBucket
-from geodist.operators.sizes import weight
+from geodist.operators.shuffle.relaying import ByNotedBucket
 from geodist.partitioning.base import MAX_SLOTS, SAMPLE_ROWS
 from geodist.partitioning.keyed import SortOrder
 from geodist.physical.exchanges import fitted, gather, materialize, routed, slot_partitions
 from geodist.physical.plan import EVERYWHERE, Partition, PhysicalPlan, chained, merged
 from geodist.physical.planning import Planner, after_probe
-from geodist.plan import nodes
 from geodist.settings import settings
 
 _MOST_SMALL_RANGES = 128

@@ -10,12 +10,12 @@ from math import ceil
 
 import numpy as np
 
+from geodist.expressions.aggregates import Union
+from geodist.expressions.nodes import Reference
 from geodist.geometry.extents import meeting
 from geodist.geometry.extents import union as union_of_extents
 from geodist.geometry.schema import Column, Schema
-from geodist.kernels.boxes import Boxes
-from geodist.operators.aggregates import Union
-from geodist.operators.expressions import Reference
+from geodist.kernels.index.boxes import Boxes
 from geodist.operators.unions import GROUP, PARTS, AttachUnions, IntoParts, KeepSettled, LabelGroups, UniteNeighbours
 from geodist.partitioning.base import MAX_SLOTS, Partitioning, default_slots
 from geodist.partitioning.keyed import Hash

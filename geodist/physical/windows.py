@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
+from geodist.logical.nodes import Window
 from geodist.operators.windows import ComputeWindows
-from geodist.partitioning.dealt import RoundRobin
 from geodist.partitioning.keyed import Hash, KeyPartitioning
 from geodist.partitioning.keys import kind_of
+from geodist.partitioning.round_robin import RoundRobin
 from geodist.physical.exchanges import repartition
 from geodist.physical.plan import PhysicalPlan, by_slot, chained, one_partition
 from geodist.physical.planning import Planner
-from geodist.plan.nodes import Window
 
 
 async def plan_window(node: Window, needed: frozenset[str], planner: Planner) -> PhysicalPlan:

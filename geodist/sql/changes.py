@@ -8,18 +8,18 @@ import pyarrow as pa
 from sqlglot import exp
 
 from geodist.errors import GeodistError
+from geodist.expressions.binding.scalars import resolve
+from geodist.expressions.nodes import Expression, Reference
+from geodist.expressions.syntax import to_sql
 from geodist.geometry.schema import Column
-from geodist.operators.binding import resolve
-from geodist.operators.expressions import Expression, Reference
-from geodist.operators.syntax import to_sql
-from geodist.plan.editing import assigned, nulls_for, numbered
-from geodist.plan.nodes import Node, Project, Scan
-from geodist.sql.analysis import Analysis
+from geodist.logical.editing import assigned, nulls_for, numbered
+from geodist.logical.nodes import Node, Project, Scan
+from geodist.sql.analysis.analyzer import Analysis
+from geodist.sql.analysis.scope import Scope
+from geodist.sql.analysis.select_clauses import ENDINGS
 from geodist.sql.parsing import allow_only, refuse_schema, unsupported
-from geodist.sql.planner import plan_query
+from geodist.sql.planning.planner import plan_query
 from geodist.sql.query import column
-from geodist.sql.scope import Scope
-from geodist.sql.select_clauses import ENDINGS
 from geodist.sql.trees import has_aggregate
 from geodist.sql.values import columns_of, stored_rows
 from geodist.values.types import leaves

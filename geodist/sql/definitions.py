@@ -7,17 +7,17 @@ from typing import Any
 from sqlglot import exp
 
 from geodist.errors import GeodistError, explained, unknown
+from geodist.expressions import engine
+from geodist.expressions.binding.scalars import resolve
+from geodist.expressions.syntax import to_sql
 from geodist.geometry.crs import parse_crs
 from geodist.geometry.schema import Column, Schema
 from geodist.geometry.wkb import WKB
-from geodist.operators import engine
-from geodist.operators.binding import resolve
-from geodist.operators.syntax import to_sql
+from geodist.logical.nodes import Scan
 from geodist.partitioning.base import Partitioning
 from geodist.partitioning.keyed import KeyPartitioning
-from geodist.plan.nodes import Scan
 from geodist.sql.parsing import PARTITIONING_MARK, allow_only, unsupported
-from geodist.sql.steps import value_of
+from geodist.sql.planning.steps import value_of
 from geodist.storage.manifest import PARTITIONINGS
 
 _SAME_AS = "same_as"

@@ -8,9 +8,9 @@ from sqlglot import exp
 from sqlglot.tokenizer_core import Token, TokenType
 
 from geodist.errors import GeodistError, explained
-from geodist.operators.parser import DIALECT, parse_tokens
-from geodist.operators.syntax import Params, bind_values
-from geodist.plan.nodes import Node
+from geodist.expressions.parser import DIALECT, parse_tokens
+from geodist.expressions.syntax import Params, bind_values
+from geodist.logical.nodes import Node
 
 MAX_CHARACTERS = 4_000_000
 PARTITIONING_MARK = "by "

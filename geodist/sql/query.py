@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from sqlglot import exp
 
-from geodist.operators.syntax import call
-from geodist.plan.nodes import Node
+from geodist.expressions.syntax import call
+from geodist.logical.nodes import Node
 
 EARLY = "early"
 _SUBQUERY = "subquery "  # No function of SQL has a space in its name.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from sqlglot import exp
 
-from geodist.operators.aggregate_binding import is_aggregate
+from geodist.expressions.binding.aggregates import is_aggregate
 
 
 def rewritten(tree: exp.Expr, change: Callable[[exp.Expr], exp.Expr | None]) -> exp.Expr:

@@ -7,15 +7,15 @@ import numpy as np
 import pyarrow as pa
 from sqlglot import exp
 
+from geodist.batches.batch import Batch
 from geodist.errors import GeodistError
+from geodist.expressions import engine
+from geodist.expressions.binding.scalars import Scope
+from geodist.expressions.nodes import Expression
+from geodist.expressions.syntax import call, to_sql
 from geodist.geometry.buffers import single
 from geodist.geometry.schema import Column, Schema
-from geodist.operators import engine
-from geodist.operators.batch import Batch
-from geodist.operators.binding import Scope
-from geodist.operators.expressions import Expression
-from geodist.operators.syntax import call, to_sql
-from geodist.plan.nodes import Rows
+from geodist.logical.nodes import Rows
 from geodist.sql.parsing import unsupported
 from geodist.sql.query import has_subquery
 from geodist.sql.trees import has_aggregate, has_window

@@ -8,9 +8,9 @@ from itertools import pairwise
 from dask.utils import format_bytes
 
 from geodist.errors import GeodistError, explained
-from geodist.storage.folder import Folder
+from geodist.storage.catalog import Folder
 from geodist.storage.slot_files import SlotFile, check_whole
-from geodist.storage.store import Store
+from geodist.storage.stores.base import Store
 
 Run = Callable[[Sequence[Callable[[], list[str]]]], list[list[str]]]
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 from geodist.geometry.extents import Extent, extent_of, union
 from geodist.geometry.schema import Schema
 from geodist.geometry.type_names import has_measures, type_names
-from geodist.kernels.boxes import Boxes
+from geodist.kernels.index.boxes import Boxes
 from geodist.kernels.wkb import Survey
 
 

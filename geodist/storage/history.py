@@ -5,7 +5,7 @@ from datetime import datetime
 from functools import partial
 
 from geodist.errors import explained
-from geodist.storage.folder import Folder
+from geodist.storage.catalog import Folder
 from geodist.storage.manifest import changed_tables, load_head
 from geodist.storage.versions import Versions
 

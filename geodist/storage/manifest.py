@@ -16,9 +16,9 @@ from geodist.errors import GeodistError, explained
 from geodist.geometry.extents import parse_box
 from geodist.geometry.schema import Column, Schema
 from geodist.partitioning.base import Partitioning
-from geodist.partitioning.dealt import Random, RoundRobin
 from geodist.partitioning.keyed import Balanced, Hash, Range
 from geodist.partitioning.replicated import Replicated
+from geodist.partitioning.round_robin import Random, RoundRobin
 from geodist.partitioning.tilings import AdaptiveGrid, CellGrid
 from geodist.storage.slot_files import SlotFile
 from geodist.values.types import public_schema

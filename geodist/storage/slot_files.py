@@ -17,9 +17,9 @@ from geodist.geometry.buffers import single
 from geodist.geometry.extents import Extent
 from geodist.geometry.schema import Column, Schema
 from geodist.geometry.wkb import survey
-from geodist.kernels.boxes import blank_boxes
+from geodist.kernels.index.boxes import blank_boxes
 from geodist.storage.geo_metadata import Seen, geo_metadata
-from geodist.storage.store import Store
+from geodist.storage.stores.base import Store
 
 _CHECKED_BYTES = 1 << 20
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from geodist.errors import explained
-from geodist.storage.store import Scratch, Store, runs
+from geodist.storage.stores.base import Scratch, Store, runs
 
 
 class Stream(NamedTuple):

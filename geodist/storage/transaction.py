@@ -9,7 +9,7 @@ from pathlib import Path
 
 from geodist.errors import ConflictError, GeodistError, explained
 from geodist.storage.manifest import Manifest, Tables, changed_tables, dump_manifest
-from geodist.storage.store import Release
+from geodist.storage.stores.base import Release
 from geodist.storage.versions import Versions
 
 Change = Callable[[Manifest], Tables]

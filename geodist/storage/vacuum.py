@@ -9,7 +9,7 @@ from dask.utils import format_bytes
 
 from geodist.errors import GeodistError, explained
 from geodist.partitioning.base import whole_number
-from geodist.storage.folder import Folder
+from geodist.storage.catalog import Folder
 from geodist.storage.history import read_commit
 from geodist.storage.versions import Versions
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from geodist.errors import GeodistError, explained
 from geodist.storage.manifest import Manifest, Tables, changed_tables, dump_manifest, load_manifest, load_paths
-from geodist.storage.store import OWN_FOLDER, Release, Store
+from geodist.storage.stores.base import OWN_FOLDER, Release, Store
 
 NOTHING = Manifest(-1, "", "", {})
 

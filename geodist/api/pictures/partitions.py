@@ -12,10 +12,10 @@ from geodist.api.session import Session
 from geodist.execution.task import Task
 from geodist.geometry.extents import union
 from geodist.kernels.jit import Box
+from geodist.logical.nodes import Node
 from geodist.operators.sinks import Count
 from geodist.partitioning.tilings import AdaptiveGrid, CellGrid, Cut
 from geodist.physical.plan import EVERYWHERE, PhysicalPlan, by_slot
-from geodist.plan.nodes import Node
 
 _MOST_CELLS = 20_000
 _MOST_LABELS = 100

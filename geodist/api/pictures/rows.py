@@ -14,13 +14,13 @@ from matplotlib.patches import Patch
 
 from geodist.api.expr import col, func
 from geodist.errors import GeodistError, explained
-from geodist.geometry.antimeridian import is_geographic
 from geodist.geometry.crs import Crs, require_same_crs
 from geodist.geometry.extents import parse_box
+from geodist.geometry.globe.antimeridian import is_geographic
 from geodist.geometry.schema import Schema
 from geodist.kernels.jit import Box
-from geodist.operators.drawing import Draw
 from geodist.partitioning.keys import kind_of
+from geodist.plotting.pixels import Draw
 
 if TYPE_CHECKING:
     from geodist.api.table import Table

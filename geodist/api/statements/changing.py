@@ -9,12 +9,12 @@ from geodist.api.table import Table
 from geodist.api.typing_columns import change_table
 from geodist.errors import GeodistError
 from geodist.execution.writes.changes import append_rows, edit_rows
-from geodist.plan.nodes import Node, Rows
-from geodist.plan.snapshots import read_current
+from geodist.logical.nodes import Node, Rows
+from geodist.logical.snapshots import read_current
 from geodist.sql.changes import plan_edits, plan_insert, written_name
 from geodist.sql.definitions import declared_partitioning, declared_schema
 from geodist.sql.parsing import allow_only, unsupported
-from geodist.sql.planner import plan_query
+from geodist.sql.planning.planner import plan_query
 from geodist.storage.transaction import Transaction
 
 

@@ -11,14 +11,14 @@ from geodist.api.statements.changing import change_rows, create_table, drop_tabl
 from geodist.api.statements.tables import scanner
 from geodist.api.table import Table
 from geodist.errors import explained
+from geodist.expressions import engine
+from geodist.expressions.syntax import Params, reads_the_clock
 from geodist.geometry.crs import crs_name
 from geodist.geometry.schema import Column, Schema
-from geodist.operators import engine
-from geodist.operators.syntax import Params, reads_the_clock
-from geodist.plan.nodes import Node, Rows
+from geodist.logical.nodes import Node, Rows
+from geodist.sql.analysis.resolving import QUERIES
 from geodist.sql.parsing import Explain, allow_only, parse_statement, unsupported
-from geodist.sql.planner import plan_query
-from geodist.sql.resolving import QUERIES
+from geodist.sql.planning.planner import plan_query
 from geodist.storage.manifest import Manifest
 
 _MOST_KEPT, _LONGEST_KEPT = 64, 10_000

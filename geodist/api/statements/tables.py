@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from geodist.api.session import Session
-from geodist.plan.nodes import Scan
+from geodist.logical.nodes import Scan
 from geodist.storage.manifest import Manifest
 
 

@@ -22,13 +22,13 @@ from geodist.execution.task import Metrics
 from geodist.execution.ticker import Ticker
 from geodist.execution.workers.state import TaskContext, free_files
 from geodist.geometry.schema import Schema
+from geodist.logical.nodes import Node
 from geodist.operators.base import Operator
 from geodist.operators.scans import Chain
 from geodist.physical.plan import Partition, PhysicalPlan
-from geodist.plan.nodes import Node
 from geodist.settings import settings
 from geodist.storage.allocators import give_back
-from geodist.storage.folder import Folder
+from geodist.storage.catalog import Folder
 
 _GENERATED_BYTES = 16 << 20
 _AHEAD_BYTES = 256 << 20

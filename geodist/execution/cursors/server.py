@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from geodist.batches.batch import Batch, row_bytes
+from geodist.batches.context import Context
 from geodist.errors import GeodistError, NotHere, from_user_code
 from geodist.execution.ticker import Ticker
 from geodist.geometry.schema import Schema
 from geodist.kernels.jit import Longs
 from geodist.operators.base import Operator
-from geodist.operators.batch import Batch, row_bytes
-from geodist.operators.context import Context
 
 SHORTEST_LEASE = 2.0  # seconds. The client keeps the exact time-out; a lease is for a client that has died.
 

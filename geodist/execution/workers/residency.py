@@ -12,7 +12,7 @@ from geodist.physical.scans import file_block
 from geodist.storage.cache import resident
 from geodist.storage.manifest import Manifest, StoredTable
 from geodist.storage.slot_files import SlotFile
-from geodist.storage.store import Store
+from geodist.storage.stores.base import Store
 
 Form = tuple[str, str]  # "arrow" or "index", and a column.
 Slots = Mapping[str, Collection[int]]  # For each table.

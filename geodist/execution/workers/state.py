@@ -15,8 +15,8 @@ from geodist.execution.workers.residency import Residency
 from geodist.execution.workers.versions import library_versions, version_faults
 from geodist.execution.workers.zones import Zones
 from geodist.storage.cache import forget, forget_files, resident
-from geodist.storage.folder import Folder
-from geodist.storage.store import Store
+from geodist.storage.catalog import Folder
+from geodist.storage.stores.base import Store
 
 T = TypeVar("T")
 

@@ -8,10 +8,10 @@ from geodist.execution.job import Job
 from geodist.execution.writes.compaction import fold_small_files
 from geodist.execution.writes.tables import partitioned, swap_files
 from geodist.geometry.extents import meet, union
+from geodist.logical.nodes import Node, Scan
 from geodist.operators.editing import ByFile, Edited, KeepByBucket, Part, SlotsWithCopies
 from geodist.physical.plan import Partition, PhysicalPlan
 from geodist.physical.scans import plan_scan
-from geodist.plan.nodes import Node, Scan
 from geodist.storage.slot_files import SlotFile
 from geodist.storage.transaction import Transaction
 

@@ -4,18 +4,18 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from geodist.batches.sizes import bounded
 from geodist.execution.job import Job
 from geodist.execution.writes.tables import new_tables, partitioned, write_partitions
 from geodist.geometry.crs import same_crs
+from geodist.logical.nodes import Scan
 from geodist.operators.editing import ReadLastTime
 from geodist.operators.scans import Chain, Concatenate
-from geodist.operators.sizes import bounded
 from geodist.partitioning.base import Partitioning, default_slots
 from geodist.partitioning.keyed import Balanced, KeyPartitioning, Range
 from geodist.partitioning.keys import kind_of
 from geodist.partitioning.tilings import AdaptiveGrid
 from geodist.physical.plan import Partition
-from geodist.plan.nodes import Scan
 from geodist.settings import settings
 from geodist.storage.manifest import Manifest, StoredTable, Tables
 from geodist.storage.slot_files import SlotFile

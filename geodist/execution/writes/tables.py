@@ -10,12 +10,12 @@ from geodist.execution.job import Job
 from geodist.execution.task import Task
 from geodist.execution.workers.residency import lookup_tables, require_room, to_pin
 from geodist.geometry.schema import Schema
+from geodist.logical.nodes import Node, Scan
+from geodist.logical.snapshots import read_current
 from geodist.operators.sinks import WriteSlotFile
 from geodist.partitioning.base import Partitioning
 from geodist.physical.plan import Partition, PhysicalPlan, arranged, merged
-from geodist.plan.nodes import Node, Scan
-from geodist.plan.snapshots import read_current
-from geodist.storage.folder import Folder
+from geodist.storage.catalog import Folder
 from geodist.storage.manifest import Manifest, StoredTable, Tables
 from geodist.storage.slot_files import SlotFile
 from geodist.storage.transaction import Transaction, conflict

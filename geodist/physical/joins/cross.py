@@ -1,11 +1,11 @@
 """Plans the join that no key and no geometry narrows. The smaller side goes to all workers."""
 
-from geodist.operators.cross_join import JoinAll
+from geodist.logical.join_nodes import CrossJoin
+from geodist.operators.joins.cross import JoinAll
 from geodist.physical.exchanges import broadcast
 from geodist.physical.joins.inputs import left_first, plan_inputs
 from geodist.physical.plan import EVERYWHERE, Partition, PhysicalPlan
 from geodist.physical.planning import Planner
-from geodist.plan.join_nodes import CrossJoin
 
 
 async def plan_cross_join(join: CrossJoin, needed: frozenset[str], planner: Planner) -> PhysicalPlan:

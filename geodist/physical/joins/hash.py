@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 
+from geodist.batches.sizes import weight
 from geodist.errors import GeodistError
+from geodist.logical.join_nodes import KeyJoin
 from geodist.operators.base import Held
-from geodist.operators.exchange import ReadExchange
-from geodist.operators.join_side import JoinSide
-from geodist.operators.key_join import JoinKeys, SmallerSideBuilds
-from geodist.operators.sizes import weight
+from geodist.operators.joins.hash import JoinKeys, SmallerSideBuilds
+from geodist.operators.joins.side import JoinSide
+from geodist.operators.shuffle.exchange import ReadExchange
 from geodist.partitioning.keyed import Hash, KeyPartitioning
 from geodist.physical.exchanges import broadcast, routed
 from geodist.physical.joins.inputs import REPARTITION_PASSES, JoinInput, left_first, plan_inputs, with_common_keys
 from geodist.physical.plan import Partition, PhysicalPlan, by_slot, chained, one_partition
 from geodist.physical.planning import Planner, together
-from geodist.plan.join_nodes import KeyJoin
 from geodist.settings import settings
 
 

@@ -4,15 +4,15 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from geodist.geometry.schema import Schema
+from geodist.logical.join_nodes import Join
 from geodist.operators.base import Held
 from geodist.operators.columns import Cast
-from geodist.operators.exchange import ReadExchange
-from geodist.operators.join_side import JoinSide, Lone
+from geodist.operators.joins.side import JoinSide, Lone
+from geodist.operators.shuffle.exchange import ReadExchange
 from geodist.partitioning.replicated import Replicated
 from geodist.physical.exchanges import stored
 from geodist.physical.plan import Partition, PhysicalPlan, merged
 from geodist.physical.planning import Planner, together
-from geodist.plan.join_nodes import Join
 
 # Repartitioned bytes are written, read and indexed, in every query. Broadcast files are read once and stay resident.
 REPARTITION_PASSES = 3

@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from geodist.errors import GeodistError
-from geodist.geometry.antimeridian import can_be_lonlat
-from geodist.geometry.distances import widened
 from geodist.geometry.extents import Extent, meet, meeting
+from geodist.geometry.globe.antimeridian import can_be_lonlat
+from geodist.geometry.joins.distances import widened
 from geodist.geometry.units import LONGEST_DEGREE, Distance
-from geodist.kernels.boxes import Boxes
+from geodist.kernels.index.boxes import Boxes
 from geodist.kernels.jit import Floats
 from geodist.operators.base import Apply, Held, Operator
+from geodist.operators.joins.spatial import Nearby, Portion
 from geodist.operators.scans import ReadFiles, ReadSegments
-from geodist.operators.spatial_join import Nearby, Portion
 from geodist.partitioning.tilings import AdaptiveGrid, Tiling
 from geodist.physical.exchanges import materialize, repartition
 from geodist.physical.joins.inputs import REPARTITION_PASSES, JoinInput

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import pyarrow as pa
 
 from geodist.geometry.schema import Column, Schema
-from geodist.operators.key_join import JoinKeys
-from geodist.operators.spatial_join import DistinctNumbers
+from geodist.operators.joins.hash import JoinKeys
+from geodist.operators.joins.spatial import DistinctNumbers
 from geodist.physical.exchanges import broadcast
 from geodist.physical.joins.inputs import JoinInput
 from geodist.physical.numbering import with_numbers

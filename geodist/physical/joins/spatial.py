@@ -11,14 +11,16 @@ from functools import partial
 import numpy as np
 
 from geodist.geometry.extents import meet, union
-from geodist.geometry.nearest import Search
+from geodist.geometry.joins.nearest import Search
 from geodist.geometry.units import LONGEST_DEGREE, Distance
-from geodist.kernels.shapes import AREAS, LINES, POINTS
+from geodist.kernels.index.shapes import AREAS, LINES, POINTS
+from geodist.logical.join_nodes import SpatialJoin
+from geodist.logical.spatial_nodes import NearestJoin, Overlay, PredicateJoin
 from geodist.operators.base import Operator
-from geodist.operators.join_side import Lone
-from geodist.operators.nearest_join import JoinNearest
-from geodist.operators.overlay import JoinLargestOverlap, KeepDimensions, OverlayPieces, Repair
-from geodist.operators.spatial_join import JoinPieces, Meeting, Nearby
+from geodist.operators.joins.nearest import JoinNearest
+from geodist.operators.joins.overlay import JoinLargestOverlap, KeepDimensions, OverlayPieces, Repair
+from geodist.operators.joins.side import Lone
+from geodist.operators.joins.spatial import JoinPieces, Meeting, Nearby
 from geodist.physical.exchanges import materialize
 from geodist.physical.joins.inputs import JoinInput, left_first, plan_inputs, with_common_keys
 from geodist.physical.joins.pairing import (
@@ -34,8 +36,6 @@ from geodist.physical.joins.pairing import (
 from geodist.physical.joins.second_round import lone_rows
 from geodist.physical.plan import EVERYWHERE, Partition, PhysicalPlan
 from geodist.physical.planning import Planner, Planning, count_rows, together
-from geodist.plan.join_nodes import SpatialJoin
-from geodist.plan.spatial_nodes import NearestJoin, Overlay, PredicateJoin
 
 _TOUCHING = Distance(0.0, False)
 

@@ -1,0 +1,1 @@
+"""Rows as they pass between expressions and operators."""

@@ -1,0 +1,1 @@
+"""Parses, binds and evaluates expressions."""

@@ -1,0 +1,1 @@
+"""Checks parsed expressions against a schema."""

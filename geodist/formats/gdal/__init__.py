@@ -1,0 +1,1 @@
+"""GeoPackage, FlatGeobuf and the other formats that GDAL reads and writes."""

@@ -1,1 +1,0 @@
-"""Writes rows to files that other programs read."""

@@ -1,0 +1,1 @@
+"""The ST_ functions."""

@@ -1,0 +1,1 @@
+"""Finds the pairs of two geometry columns."""

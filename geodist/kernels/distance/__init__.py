@@ -1,0 +1,1 @@
+"""Distances and nearest neighbours, in the plane and on the globe."""

@@ -1,0 +1,1 @@
+"""Geometry as flat arrays, and the trees and tilings that index it."""

@@ -1,0 +1,1 @@
+"""How two rows lie to each other, and the spatial join."""

@@ -1,0 +1,1 @@
+"""The joins within one task."""

@@ -1,0 +1,1 @@
+"""Reads and relays the rows of an exchange."""

@@ -1,0 +1,41 @@
+"""Partitionings that go by a row's position in its input, and not by its values."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from geodist.geometry.schema import Schema
+from geodist.kernels.keys.buckets import Buckets
+from geodist.kernels.keys.encoding import hashes
+from geodist.partitioning.base import Partitioning, Rows, whole_number
+from geodist.partitioning.keys import encode
+
+
+@dataclass(frozen=True)
+class RoundRobin(Partitioning):
+    """Rows are dealt to the slots in turn."""
+
+    kind: ClassVar[str] = "round_robin"
+    slots: int | None = None
+
+    def route(self, rows: Rows, schema: Schema, first_row: int) -> Buckets:
+        return self.at_home(np.arange(first_row, first_row + rows.length) % self.slot_count)
+
+
+@dataclass(frozen=True)
+class Random(Partitioning):
+    """Each row goes to a slot by chance. The same input and seed give the same slots."""
+
+    kind: ClassVar[str] = "random"
+    slots: int | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "seed", whole_number("The seed", self.seed, 2**63 - 1, least=0))
+
+    def route(self, rows: Rows, schema: Schema, first_row: int) -> Buckets:
+        positions = pa.array(np.arange(first_row, first_row + rows.length))
+        return self.at_home(hashes(encode([pa.repeat(self.seed, rows.length), positions])) % self.slot_count)

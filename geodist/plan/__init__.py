@@ -1,1 +1,0 @@
-"""Plans: what a query asks, and how its work is spread over slots."""

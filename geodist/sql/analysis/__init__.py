@@ -1,0 +1,1 @@
+"""Resolves the tables and columns of a parsed query."""

@@ -1,0 +1,1 @@
+"""Turns a resolved query into a logical plan."""

@@ -1,0 +1,1 @@
+"""The places where a database can be kept: a folder or a bucket."""
