@@ -9,11 +9,11 @@ test: lint
 
 # Needs Linux with user namespaces, and ip, ssh and sshd. SSHD names an sshd that is not on the path.
 test-cluster: .venv/installed
-	$(BIN)/pytest tests/three_hosts.py tests/random_faults.py tests/failing_workers_example.py
+	$(BIN)/pytest tests/slow/three_hosts.py tests/slow/random_faults.py tests/slow/failing_workers_example.py
 
 # Needs PostgreSQL with PostGIS, such as Debian's postgresql-postgis. It starts a server of its own, on a unix socket.
 test-postgis: .venv/installed
-	$(BIN)/pytest tests/against_postgis.py
+	$(BIN)/pytest tests/slow/against_postgis.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .

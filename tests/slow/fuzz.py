@@ -1,7 +1,7 @@
 """Fuzzes geodist's own parsers with atheris, from inputs that it generates. It is no part of the suite.
 
 pip install atheris
-python tests/fuzz.py wkb -max_total_time=60  # or shapefile, csv, geojson, thrift; libFuzzer's options follow
+python tests/slow/fuzz.py wkb -max_total_time=60  # or shapefile, csv, geojson, thrift; libFuzzer's options follow
 """
 
 import os

@@ -14,7 +14,7 @@ import shapely
 
 from examples.synthetic_town import DORTMUND, write_town
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
@@ -74,4 +74,4 @@ def test_links_lead_to_files():
 
 
 def test_the_api_reference_is_current():
-    assert api_manual.PAGE.read_text("utf-8") == api_manual.current_page(), "run python tests/api_manual.py"
+    assert api_manual.PAGE.read_text("utf-8") == api_manual.current_page(), "run python tests/support/api_manual.py"

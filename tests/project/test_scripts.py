@@ -1,38 +1,23 @@
 """The examples, the queries, the loaders and the benchmark, run as a user runs them."""
 
-import os
 import re
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import geopandas as gpd
 import pandas as pd
 import pytest
 import shapely
+from scripts import REPOSITORY, printed_counts, run
 
 import geodist as gd
 
-REPOSITORY = Path(__file__).parent.parent
 DORTMUND = (7.345, 51.425, 7.701, 51.610)
 EICHLINGHOFEN = (7.39815473431277, 51.473026681164775, 7.420728205382089, 51.48697825360396)
-
-
-def run(*arguments, status=0, **environment):
-    command = [sys.executable, *map(str, arguments)]
-    process = subprocess.run(command, cwd=REPOSITORY, env=os.environ | environment, capture_output=True, text=True)
-    assert process.returncode == status, process.stdout + process.stderr
-    return process
 
 
 def read(town, layer, region=None):
     frame = gpd.read_file(town / f"{layer}.shp")
     return frame if region is None else frame[frame.intersects(region)]
-
-
-def printed_counts(text):
-    return {label: int(count.replace(",", "")) for label, count in re.findall(r"^(.+): ([\d,]+)$", text, re.M)}
 
 
 def tour_counts(town, region=None):

@@ -8,8 +8,8 @@ import pyproj
 import pytest
 import shapely
 from geometries import awkward, frame
+from neighbours import check
 from relations import rows_of, unordered
-from test_nearest import check
 
 import geodist as gd
 from geodist.partitioning import tilings

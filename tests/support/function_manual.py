@@ -1,11 +1,11 @@
-"""Writes the reference part of docs/functions.md from the table of functions: `python tests/function_manual.py`."""
+"""Writes the reference part of docs/functions.md from the table of functions: `python tests/support/function_manual.py`."""
 
 from pathlib import Path
 
 from geodist.geometry.functions.registry import SECTIONS
 
-PAGE = Path(__file__).parents[1] / "docs" / "functions.md"
-MARK = "<!-- tests/function_manual.py writes the rest of this page. -->\n"
+PAGE = Path(__file__).parents[2] / "docs" / "functions.md"
+MARK = "<!-- tests/support/function_manual.py writes the rest of this page. -->\n"
 
 
 def current_page():

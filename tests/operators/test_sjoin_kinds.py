@@ -11,7 +11,7 @@ import pytest
 import shapely
 from geometries import PARTITIONINGS, awkward, brute_force, frame, on_the_globe, with_lone_rows
 from relations import rows_of, unordered
-from test_scripts import run
+from scripts import run
 
 import geodist as gd
 from examples.synthetic_town import write_town

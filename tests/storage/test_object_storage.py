@@ -207,7 +207,7 @@ def test_large_files_are_read_in_few_requests(db, server, monkeypatch):
 
 
 def test_a_folder_copied_to_a_bucket_and_back(server, url, connect, keys, put, tmp_path):
-    released = Path(__file__).parent / "format-2"
+    released = Path(__file__).parents[1] / "format-2"
     for file in filter(Path.is_file, shutil.copytree(released, tmp_path / "there").rglob("*")):
         put(file.relative_to(tmp_path / "there").as_posix(), file.read_bytes())
     with connect() as db, gd.connect(tmp_path / "there") as local:

@@ -1,4 +1,4 @@
-"""Writes docs/api.md from the signatures and docstrings: `python tests/api_manual.py`."""
+"""Writes docs/api.md from the signatures and docstrings: `python tests/support/api_manual.py`."""
 
 import inspect
 from pathlib import Path
@@ -7,7 +7,7 @@ import geodist as gd
 from geodist.api import public
 from geodist.api.slots import SlotArray
 
-PAGE = Path(__file__).parents[1] / "docs" / "api.md"
+PAGE = Path(__file__).parents[2] / "docs" / "api.md"
 CLASSES = {"db": gd.Database, "table": gd.Table, "table.slots": SlotArray, "cursor": gd.Cursor}
 
 
@@ -28,7 +28,7 @@ def current_page():
         "gd": [(name, getattr(gd, name)) for name in public.__all__ if getattr(gd, name) not in CLASSES.values()]
     }
     sections |= {prefix: inspect.getmembers(kind) for prefix, kind in CLASSES.items()}
-    lines = ["# API reference", "", "<!-- tests/api_manual.py writes this page. -->"]
+    lines = ["# API reference", "", "<!-- tests/support/api_manual.py writes this page. -->"]
     lines += ["The [topic pages](../README.md#manual) have the details, and [SQL](sql.md) has its own."]
     for prefix, members in sections.items():
         lines += ["", f"## `{prefix}`", "", "| call | meaning |", "|---|---|"]

@@ -18,7 +18,7 @@ ROWS = [
 
 def opened(tmp_path, name, **options):
     if not (tmp_path / name).exists():
-        shutil.copytree(Path(__file__).parent / name, tmp_path / name)
+        shutil.copytree(Path(__file__).parents[1] / name, tmp_path / name)
     return gd.connect(tmp_path / name, **options)
 
 

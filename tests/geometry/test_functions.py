@@ -32,7 +32,7 @@ def values(table, **expressions):
 
 
 def test_the_manual_is_current():
-    assert PAGE.read_text("utf-8") == current_page(), "run python tests/function_manual.py"
+    assert PAGE.read_text("utf-8") == current_page(), "run python tests/support/function_manual.py"
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import re
 
-from test_scripts import run
+from scripts import run
 
 
 def test_each_case_ends_and_takes_at_least_the_time_of_the_trial():

@@ -167,7 +167,7 @@ def test_four_processes_lose_nothing_while_a_vacuum_runs(db):
 @pytest.mark.parametrize("fault", ["kill", "kill at random", "full disk", "short writes"])
 def test_a_failing_writer_leaves_the_old_version_or_the_new(db, other, tmp_path, fault):
     old, new = state(db), {"a": [1, 2, 10], "b": [2]}
-    script = Path(__file__).parent / "failing_writers.py"
+    script = Path(__file__).parents[1] / "support/failing_writers.py"
     result = subprocess.run([sys.executable, script, fault, db.path], capture_output=True, text=True, check=True)
     statuses, outcomes = list(map(int, result.stdout.split())), []
     assert set(statuses) == {0, -signal.SIGKILL if "kill" in fault else REFUSED}, result.stderr

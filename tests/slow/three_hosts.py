@@ -17,7 +17,7 @@ from waiting import eventually
 
 import geodist as gd
 
-REPOSITORY = Path(__file__).parent.parent
+REPOSITORY = Path(__file__).parents[2]
 HOSTS = {f"host{number}": f"192.0.2.{number}" for number in (1, 2, 3)}  # A range that is reserved for examples.
 SSHD = os.environ.get("SSHD") or shutil.which("sshd") or "/usr/sbin/sshd"
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import shapely
-from test_scripts import printed_counts, run
+from scripts import printed_counts, run
 
 import geodist as gd
 from benchmarks.spatialbench import PUBLISHED, published

@@ -19,7 +19,7 @@ import pytest
 import shapely
 from geometries import frame
 from pyproj import Geod
-from test_loading import lines, ordered, patch
+from sources import lines, ordered, patch
 
 import geodist as gd
 from geodist.formats import archives as bundle
