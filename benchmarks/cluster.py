@@ -59,7 +59,7 @@ def counting(db: gd.Database, join: Join) -> Callable[[], int]:
 def bytes_moved(database: Path, client: Client) -> Iterator[tuple[Any, ...]]:
     yield "join", "strategy", "tasks", "geometry bytes", "over the wire", "to scratch files", "share (target under 1%)"
     with gd.connect(database, cluster=client, create=False) as db:
-        tables = db._session.folder.newest().tables
+        tables = db._session.catalog.newest().tables
         for join in JOINS:
             sides = [tables[name] for name in (join.table, join.other)]
             size = sum(f.column_bytes[t.schema.names.index("geometry")] for t in sides for f in t.files if not f.copies)
@@ -103,7 +103,7 @@ def stored_sizes(database: Path) -> Iterator[tuple[Any, ...]]:
     yield "table", "rows", "slots", "files", "bytes for a row", "manifest bytes for a file"
     with gd.connect(database, create=False) as db:
         for name in (name for join in JOINS for name in (join.table, join.other)):
-            table = db._session.folder.table(name)
+            table = db._session.catalog.table(name)
             size = sum(sum(file.column_bytes) for file in table.files)
             listed = len(dump_manifest(Manifest(0, "", "", {name: table})))
             files = len(table.files)

@@ -14,7 +14,7 @@ from geodist.execution.executor import Executor, Policy
 from geodist.execution.local import LocalExecutor
 from geodist.kernels.jit import compile_kernels
 from geodist.partitioning.base import whole_number
-from geodist.storage.catalog import Folder
+from geodist.storage.catalog import Catalog
 from geodist.storage.stores.locations import open_store
 
 _MAX_THREADS = 4096
@@ -58,7 +58,7 @@ def connect(
 
     temporary = tempfile.TemporaryDirectory(prefix="geodist-") if path is None else None
     store = open_store(temporary.name if temporary else path, storage_options)
-    folder = Folder(store, may_create=(create and version is None) or path is None)
+    catalog = Catalog(store, may_create=(create and version is None) or path is None)
     compile_kernels()  # Here, so that worker processes on this machine find them compiled.
     executor: Executor
     if cluster is None:
@@ -66,8 +66,8 @@ def connect(
     else:
         from geodist.cluster.executor import ClusterExecutor
 
-        executor = ClusterExecutor.joining(cluster, folder, limit, policy)
-    session = Session(folder, executor, temporary, version=version)
+        executor = ClusterExecutor.joining(cluster, catalog, limit, policy)
+    session = Session(catalog, executor, temporary, version=version)
     if dashboard:
         session.distributed().show_dashboard()
     return Database(session)

@@ -28,7 +28,7 @@ def to_dask(session: Session, plan: Node) -> dd.DataFrame:
         job = cleanup.enter_context(session.job())
         segments, _ = staged(job, plan)
         job.give_notices()
-        job.tallies.clear()
+        job.metrics.clear()
         job.holds.close()
         session.at_close(weakref.finalize(session, cleanup.pop_all().close))
     read = partial(_read, schema)

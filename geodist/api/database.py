@@ -12,7 +12,7 @@ from geodist.api.listings import Listing
 from geodist.api.session import Session
 from geodist.api.table import Table
 from geodist.geometry.crs import crs_name
-from geodist.storage.catalog import Folder
+from geodist.storage.catalog import Catalog
 from geodist.storage.checking import CheckReport, check
 from geodist.storage.history import History, read_history
 from geodist.storage.manifest import Manifest, Tables
@@ -39,7 +39,7 @@ class Database(Loading, Workers):
         return self._listing().html()
 
     def _listing(self) -> Listing:
-        version = self._folder.newest()
+        version = self._catalog.newest()
         rows = [
             (name, table.rows, crs_name(table.schema.crs) if table.schema.geometry else "", str(table.partitioning))
             for name, table in sorted(version.tables.items())
@@ -60,12 +60,12 @@ class Database(Loading, Workers):
     @property
     def path(self) -> Path | str:
         """The database's folder, or its URL as text."""
-        return self._session.folder.path
+        return self._session.catalog.path
 
     @property
     def tables(self) -> list[str]:
         """Their names, in order. `db[name]` gives one."""
-        return sorted(self._folder.newest().tables)
+        return sorted(self._catalog.newest().tables)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.tables)
@@ -77,10 +77,10 @@ class Database(Loading, Workers):
         """Its files stay until a vacuum."""
 
         def without(base: Manifest) -> Tables:
-            self._folder.table(name, base)
+            self._catalog.table(name, base)
             return {other: table for other, table in base.tables.items() if other != name}
 
-        with self._folder.transaction() as transaction:
+        with self._catalog.transaction() as transaction:
             transaction.apply("drop_table", without)
         self._session.after_commit()
 
@@ -91,7 +91,7 @@ class Database(Loading, Workers):
         This thread sees them at once, on the version with which the block began. If another writer has changed a
         table that the block both read and changed, its end raises ConflictError.
         """
-        with self._folder.transaction():
+        with self._catalog.transaction():
             yield
             self._session.require_open()
         self._session.after_commit()
@@ -99,11 +99,11 @@ class Database(Loading, Workers):
     @property
     def version(self) -> int:
         """The number that `connect(version=)` takes to read the database as it is now."""
-        return self._folder.newest().version
+        return self._catalog.newest().version
 
     def history(self) -> History:
         """The versions that can be read, oldest first, each with `version`, `time`, `operation` and `tables`."""
-        return read_history(self._folder)
+        return read_history(self._catalog)
 
     def vacuum(
         self, *, keep_days: float | None = None, keep_versions: int | None = None, dry_run: bool = False
@@ -113,12 +113,12 @@ class Database(Loading, Workers):
         It keeps the last 7 days of history, unless told to keep other days or a number of versions. The newest version
         always stays, as does all that a running query, cursor, writer or `version=` connection needs.
         """
-        return vacuum(self._folder, keep_days, keep_versions, dry_run)
+        return vacuum(self._catalog, keep_days, keep_versions, dry_run)
 
     def check(self) -> CheckReport:
         """Read every file of the present version on the workers, and compare it with its checksums."""
         with self._session.job() as job:
-            return check(self._folder, lambda calls: job.run_all(calls, "check"))
+            return check(self._catalog, lambda calls: job.run_all(calls, "check"))
 
     def sql(self, text: str, params: "Params" = None) -> Table | None:
         """A query gives a lazy Table; any other statement runs at once. `params` fills `?` or `$name`."""
@@ -127,6 +127,6 @@ class Database(Loading, Workers):
         return run_statement(self._session, text, params)
 
     @property
-    def _folder(self) -> Folder:
+    def _catalog(self) -> Catalog:
         self._session.require_open()
-        return self._session.folder
+        return self._session.catalog

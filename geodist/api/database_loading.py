@@ -88,7 +88,7 @@ class Loading:
         repaired = loading.create_table(self._session, name, data, area, partition, replace, options)
         if repaired:
             notice(f"{repaired:,} invalid geometries were repaired in order to be cut.")
-        stored = self._session.folder.table(name)
+        stored = self._session.catalog.table(name)
         if area is not None and not stored.rows:
             notice(_NOTHING_KEPT)
-        return Table(self._session, Scan(self._session.folder, name, stored))
+        return Table(self._session, Scan(self._session.catalog, name, stored))

@@ -19,7 +19,7 @@ def measured_steps(session: Session, plan: Node) -> str:
         plan, started = session.newest_of([plan], job.holds)[0], perf_counter()
         physical = job.plan(plan, ordered=True, profiles=True)
         rows = sum(job.drain("analyze", physical, Discard(plan.schema)))
-        steps = explain(physical, job.tallies)
+        steps = explain(physical, job.metrics)
         if len(job.workers) > 1:
             steps += f"\n{job.timing.report()}"
     return f"{steps}\nTotal: {rows:,} rows in {perf_counter() - started:.3f} s"

@@ -119,8 +119,8 @@ def write_with_gdal(
 def staged(job: Job, plan: Node, lonlat: Crs = None) -> tuple[list[Segment], Contents]:
     """All rows, in order, in the job's scratch folder."""
     segments, contents = [], Contents()
-    for piece in _drain(job, plan, Stage(plan.schema, job.scratch, job.batch_bytes, lonlat)):
-        for segment, found in piece:
+    for partition in _drain(job, plan, Stage(plan.schema, job.scratch, job.batch_bytes, lonlat)):
+        for segment, found in partition:
             segments.append(segment)
             contents.add(found)
     return segments, contents

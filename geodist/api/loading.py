@@ -63,9 +63,9 @@ def load_osm(
             if area is not None and outlines is not None:
                 plan = area.keep(plan, outlines(layer.schema.crs), name)
             plans[name] = _reprojected(plan, target)
-        tables = write_tables(job, session.folder, plans, partition or AdaptiveGrid(), "load_osm", check)
-        counts = job.tallies.copy()
-        job.tallies.clear()
+        tables = write_tables(job, session.catalog, plans, partition or AdaptiveGrid(), "load_osm", check)
+        counts = job.metrics.copy()
+        job.metrics.clear()
     reports = {
         name: LayerReport(
             counts[name, "read"] + passed_over[name], counts[name, "no_geometry"], table.rows, counts[name, "repaired"]
@@ -94,8 +94,10 @@ def create_table(
         data = data.input
     with session.job(writes=True) as job:
         plan = input_plan(job, data, options, area, name)
-        write_tables(job, session.folder, {name: plan}, partition or _default_partitioning(plan), "create_table", check)
-        return job.tallies.pop((name, "repaired"), 0) if area and area.cut else 0
+        write_tables(
+            job, session.catalog, {name: plan}, partition or _default_partitioning(plan), "create_table", check
+        )
+        return job.metrics.pop((name, "repaired"), 0) if area and area.cut else 0
 
 
 def input_plan(job: Job, data: object, options: ReadOptions, area: Area | None = None, table: str = "") -> nodes.Node:
@@ -162,5 +164,5 @@ def _name_check(session: Session, names: Iterable[str], replace: bool) -> Callab
         if not replace and (taken := [name for name in names if name in manifest.tables]):
             raise GeodistError(f"The table {taken[0]!r} already exists. Pass replace=True to replace it.")
 
-    check(session.folder.newest())
+    check(session.catalog.newest())
     return check

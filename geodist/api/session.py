@@ -19,7 +19,7 @@ from geodist.execution.workers.state import free_files
 from geodist.logical.nodes import Node, Scan
 from geodist.logical.snapshots import read_current
 from geodist.operators.sinks import Sink
-from geodist.storage.catalog import Folder
+from geodist.storage.catalog import Catalog
 
 if TYPE_CHECKING:
     from geodist.cluster.executor import ClusterExecutor
@@ -28,27 +28,27 @@ if TYPE_CHECKING:
 class Session:
     def __init__(
         self,
-        folder: Folder,
+        catalog: Catalog,
         executor: Executor,
         temporary: tempfile.TemporaryDirectory[str] | None,
         version: int | None = None,
     ) -> None:
         """With a `version`, it reads that one and changes nothing."""
-        self.folder = folder
-        self.pins = Pins(folder)
-        self.feeds = OpenCursors(folder)
+        self.catalog = catalog
+        self.pins = Pins(catalog)
+        self.feeds = OpenCursors(catalog)
         self._executor: Executor | None = executor
         self._temporary = temporary
-        self._followed = folder.committed()
+        self._followed = catalog.committed()
         self._lock = threading.Lock()
         self._finalizers: list[weakref.finalize[..., Any]] = []
         if version is not None:
             try:
-                self.at_close(weakref.finalize(self, folder.stay_at(version)))
+                self.at_close(weakref.finalize(self, catalog.stay_at(version)))
             except GeodistError:
                 self.close()
                 raise
-        if lookup_tables(folder.newest().tables):
+        if lookup_tables(catalog.newest().tables):
             executor.serve_late_workers()
 
     @property
@@ -78,23 +78,23 @@ class Session:
 
     def scan(self, name: str) -> Scan:
         self.require_open()
-        return Scan(self.folder, name, self.folder.table(name))
+        return Scan(self.catalog, name, self.catalog.table(name))
 
     def require_open(self) -> None:
         if self._executor is None:
-            raise GeodistError(f"The database at {self.folder.path} is closed.")
+            raise GeodistError(f"The database at {self.catalog.path} is closed.")
 
     def job(self, writes: bool = False) -> Job:
         if writes:
-            self.folder.require_writable()
+            self.catalog.require_writable()
         executor = self.executor
-        job = Job(executor, executor.workers(), self.folder, writes)
+        job = Job(executor, executor.workers(), self.catalog, writes)
         with ExitStack() as on_failure:
             on_failure.callback(job.holds.close)
             self.pins.update(
                 executor,
                 job.workers,
-                self.folder.committed() if self.folder.open_transaction else job.manifests[self.folder.view],
+                self.catalog.committed() if self.catalog.open_transaction else job.manifests[self.catalog.view],
             )
             on_failure.pop_all()
         if writes:
@@ -103,13 +103,13 @@ class Session:
 
     def expect_user_code(self) -> None:
         """It may read any lookup table, and a transaction must know what it has read."""
-        if transaction := self.folder.open_transaction:
+        if transaction := self.catalog.open_transaction:
             transaction.read.update(lookup_tables(transaction.view.tables))
 
     def after_commit(self) -> None:
         """Have the workers load new versions of pinned tables, and free the files that were replaced."""
         with suppress(GeodistError):  # The commit stands. The next query meets the problem, and reports it.
-            before, self._followed = self._followed, self.folder.committed()
+            before, self._followed = self._followed, self.catalog.committed()
             self.pins.update(self.executor, self.executor.workers(), self._followed, load=True)
             if replaced := before.paths - self._followed.paths:
                 self.executor.tell_each(partial(free_files, replaced))
@@ -124,12 +124,12 @@ class Session:
             self._finalizers = [*(waiting for waiting in self._finalizers if waiting.alive), finalizer]
 
     def close(self) -> None:
-        self.feeds.close(f"The database at {self.folder.path} is closed, and so is the cursor.")
+        self.feeds.close(f"The database at {self.catalog.path} is closed, and so is the cursor.")
         with self._lock:
             executor, self._executor = self._executor, None
         for finalizer in self._finalizers:
             finalizer()
-        self.folder.store.rest()
+        self.catalog.store.rest()
         if executor is not None:
             # A cluster that outlives us keeps a lasting database warm for the next client.
             executor.close(is_final=self._temporary is not None)

@@ -122,7 +122,7 @@ class SlotArray(Generic[TableT]):
         scan = self._plan("put")
         if not isinstance(scan, nodes.Scan):
             raise GeodistError("put needs the slots of a stored table, as in db[name].slots, not those of a query.")
-        with self._session.job(writes=True) as job, self._session.folder.transaction() as transaction:
+        with self._session.job(writes=True) as job, self._session.catalog.transaction() as transaction:
             scan = self._session.scan(scan.name)
             slot = _slot_number(slot, scan.partitioning.slot_count)
             replace_slot(job, transaction, scan, slot, shaped_as(nodes.Read(open_frame(frame, job.scratch)), scan))

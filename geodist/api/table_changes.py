@@ -60,7 +60,7 @@ class Changes(TableBase):
         """Merge each slot's files. A tiling or ranges that have grown lopsided are fitted anew."""
         session, name = self._session, self._name("compact")
         with session.job(writes=True) as job:
-            session.folder.atomically(lambda transaction: compaction.compact(job, transaction, session.scan(name)))
+            session.catalog.atomically(lambda transaction: compaction.compact(job, transaction, session.scan(name)))
 
     def _edit(self, purpose: str, where: object, params: "Params", given: dict[str, Any]) -> int:
         from geodist.api.arguments import expressions, filtered

@@ -55,7 +55,7 @@ class Results(TableBase):
     def cache(self) -> Self:
         """Load a stored table's slots, each on its worker, and pin them until `uncache` or the database's close."""
         session, scan = self._session, self._stored("cache")
-        session.pins.cache(scan.name, session.executor, session.folder.newest())
+        session.pins.cache(scan.name, session.executor, session.catalog.newest())
         return self
 
     def uncache(self) -> Self:
@@ -63,7 +63,7 @@ class Results(TableBase):
         session, scan = self._session, self._stored("uncache")
         if isinstance(scan.partitioning, Replicated):
             raise GeodistError(f"{scan.name!r} is a lookup table, which stays on the workers until it is dropped.")
-        session.pins.uncache(scan.name, session.executor, session.folder.newest())
+        session.pins.uncache(scan.name, session.executor, session.catalog.newest())
         return self
 
     def to_geopandas(self) -> "geopandas.GeoDataFrame":
@@ -159,5 +159,7 @@ class Results(TableBase):
 
     def _collect(self, plan: nodes.Node) -> tuple[pa.Table, Schema]:
         schema = plan.schema
-        pieces = self._session.run("collect", plan, schema.names, Collect(schema), ordered=True)
-        return pa.concat_tables([table for piece in pieces for table in piece] or [schema.arrow.empty_table()]), schema
+        partitions = self._session.run("collect", plan, schema.names, Collect(schema), ordered=True)
+        return pa.concat_tables(
+            [table for partition in partitions for table in partition] or [schema.arrow.empty_table()]
+        ), schema

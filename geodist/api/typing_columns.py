@@ -20,7 +20,7 @@ def change_table(session: Session, attempt: Callable[[Transaction], int]) -> int
             _retype(session, untyped)
             return attempt(transaction)
 
-    return session.folder.atomically(typed)
+    return session.catalog.atomically(typed)
 
 
 def _retype(session: Session, untyped: UntypedColumns) -> None:

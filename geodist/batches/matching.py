@@ -28,7 +28,7 @@ def cut_at(
     column = values.array()
     with explained(f"GEOS could not cut a geometry of {what!r}", shapely.errors.GEOSException):
         pieces, repaired = cut(wkb.to_objects(column.filter(on_edge)), shapely.from_wkb(region), keeps_dimension)
-    context.tallies[what, "repaired"] += repaired
+    context.metrics[what, "repaired"] += repaired
     return Values.of(pc.replace_with_mask(column, pa.array(on_edge), wkb.from_objects(kept_on_the_map(pieces, crs))))
 
 

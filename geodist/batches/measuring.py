@@ -16,7 +16,7 @@ from geodist.geometry.extents import extent_of
 from geodist.geometry.globe.antimeridian import can_be_lonlat, may_wrap, require_lonlat, wrapped
 from geodist.geometry.joins import distances as between
 from geodist.geometry.joins.index import SpatialIndex, build_index
-from geodist.geometry.joins.pairs import JoinInput, holds
+from geodist.geometry.joins.pairs import ShapeColumn, holds
 from geodist.geometry.joins.predicates import Mask
 from geodist.geometry.wkb import Objects
 from geodist.kernels.index.shapes import EMPTY
@@ -64,7 +64,7 @@ def presence(values: Values) -> Mask | None:
     return flags if flags is None or rows is None else flags[rows]
 
 
-def shapes_of(values: Values) -> tuple[JoinInput, Ints]:
+def shapes_of(values: Values) -> tuple[ShapeColumn, Ints]:
     """The decoded block, and each row's number in it."""
     block, name, rows = values
     if isinstance(block, MemoryBlock) and ("index", name) not in block.derived:
@@ -75,7 +75,9 @@ def shapes_of(values: Values) -> tuple[JoinInput, Ints]:
     numbers = (
         np.arange(len(index.shapes.kinds), dtype=np.int32) if rows is None else np.require(rows, np.int32, ["C", "W"])
     )
-    side = JoinInput(index.shapes, lambda shapes: block.column(name).take(index.rows_of(shapes)), np.empty(0, "u1"), 0)
+    side = ShapeColumn(
+        index.shapes, lambda shapes: block.column(name).take(index.rows_of(shapes)), np.empty(0, "u1"), 0
+    )
     return side, numbers if index.ranks is None else index.ranks[numbers]
 
 
@@ -118,7 +120,7 @@ def checked(values: Values) -> Values:
     return Values.of(values.array())
 
 
-def _measurable(values: Values, on_globe: bool) -> tuple[JoinInput, Ints]:
+def _measurable(values: Values, on_globe: bool) -> tuple[ShapeColumn, Ints]:
     return shapes_of(on_the_map(values) if on_globe else values)
 
 

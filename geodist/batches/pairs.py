@@ -7,7 +7,7 @@ import numpy as np
 
 from geodist.batches.batch import Values
 from geodist.batches.repeats import expand
-from geodist.geometry.joins.pairs import JoinInput, matching_pairs
+from geodist.geometry.joins.pairs import ShapeColumn, matching_pairs
 from geodist.kernels.index.shapes import all_alike
 from geodist.kernels.jit import Floats, Ints, Longs
 from geodist.kernels.keys.buckets import group_rows
@@ -34,7 +34,7 @@ class Matchable:
         count = size if rows is None else int(np.count_nonzero(wanted))
         if rows is not None and count < len(rows):
             self._positions = group_rows(shapes, size)
-        self.input = JoinInput(
+        self.input = ShapeColumn(
             index.shapes, lambda shapes: block.column(name).take(index.rows_of(shapes)), wanted, count, once
         )
 

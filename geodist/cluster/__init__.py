@@ -1,1 +1,1 @@
-"""Runs pieces of work on Dask."""
+"""Connects to a Dask cluster, places slots on its workers, and goes on when one fails."""

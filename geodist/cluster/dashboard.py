@@ -76,7 +76,7 @@ async def _report(dask_worker: Any) -> list[_Row]:
         report: list[_Row] = []
         for state in states_on(dask_worker):
             with suppress(GeodistError):  # The database has been deleted.
-                held = state.residency.holdings(state.folder.newest())
+                held = state.residency.holdings(state.catalog.newest())
                 tables = [(name, h.kind, len(h.slots), format_bytes(h.bytes), h.hits) for name, h in held.items()]
                 report.append((state.database.name, len(state.streams), len(state.zones.names()), tables))
         return report

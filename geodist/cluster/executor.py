@@ -30,7 +30,7 @@ from geodist.execution.memory import WorkerMemory, worker_memory
 from geodist.execution.workers.state import InSession, SessionConfig, TaskContext, end_session
 from geodist.execution.workers.versions import library_versions
 from geodist.kernels.jit import compile_kernels
-from geodist.storage.catalog import Folder
+from geodist.storage.catalog import Catalog
 
 _LOOPBACK = "127.0.0.1:0"
 _LOST = (OSError, CancelledError)
@@ -56,13 +56,13 @@ class ClusterExecutor(Executor):
 
     @classmethod
     def joining(
-        cls, cluster: object, folder: Folder, memory_limit: int | None, policy: Policy | None = None
+        cls, cluster: object, catalog: Catalog, memory_limit: int | None, policy: Policy | None = None
     ) -> "ClusterExecutor":
         with (
             ExitStack() as owned,
             explained(f"Cannot use the Dask cluster {cluster}", ValueError, RuntimeError, *_LOST),
         ):
-            config = SessionConfig(folder.store, memory_limit, False, tuple(library_versions().items()))
+            config = SessionConfig(catalog.store, memory_limit, False, tuple(library_versions().items()))
             executor = cls(open_client(cluster, owned), owned, config, policy or Policy())
             executor._check(None)
             executor._measure_hosts()
@@ -253,7 +253,7 @@ class ClusterExecutor(Executor):
             return self._view.finish(work)
 
 
-def _get_ready(scope: TaskContext) -> None:
+def _get_ready(task: TaskContext) -> None:
     """A standby runs no task, so it would otherwise load all this only when it has to take over."""
     import_module("geodist.expressions.engine")
     compile_kernels()

@@ -44,10 +44,10 @@ class EndWithClient(SchedulerPlugin):
             scheduler.loop.add_callback(unregister)
 
 
-def _pin_and_load(scope: TaskContext) -> None:
+def _pin_and_load(task: TaskContext) -> None:
     def load() -> None:
         with suppress(GeodistError):
-            scope.worker.residency.load()
+            task.worker.residency.load()
 
-    scope.worker.residency.follow(scope.config.session, scope.worker.folder.newest(), None, scope.worker.cache_bytes)
+    task.worker.residency.follow(task.config.session, task.worker.catalog.newest(), None, task.worker.cache_bytes)
     threading.Thread(target=load, name="geodist-lookups", daemon=True).start()

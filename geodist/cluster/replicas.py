@@ -50,20 +50,20 @@ class Replicator:
             self._executor.on_each(partial(_load, {a: dict(warm) for a, warm in missing.items()}), is_patient=False)
 
 
-def _report(scope: TaskContext) -> dict[str, tuple[int, int, set[Form]]]:
+def _report(task: TaskContext) -> dict[str, tuple[int, int, set[Form]]]:
     report = {}
-    for table in scope.worker.folder.newest().tables.values():
+    for table in task.worker.catalog.newest().tables.values():
         possible = [(kind, name) for kind in ("arrow", "index") for name in table.schema.names]
         for file in table.files:
-            paths = (f"{scope.config.database}/{file.path}",)
+            paths = (f"{task.config.database}/{file.path}",)
             if forms := {form for form in possible if resident.peek((paths, form)) is not None}:
                 report[file.path] = file.slot, table.partitioning.slot_count, forms
     return report
 
 
-def _load(missing: Mapping[str, _Warm], scope: TaskContext) -> None:
-    wanted = missing.get(scope.worker.address, {})
-    for table in scope.worker.folder.newest().tables.values():
+def _load(missing: Mapping[str, _Warm], task: TaskContext) -> None:
+    wanted = missing.get(task.worker.address, {})
+    for table in task.worker.catalog.newest().tables.values():
         for file in table.files:
             if file.path in wanted:
-                load_forms(scope.config.database, table, file, wanted[file.path])
+                load_forms(task.config.database, table, file, wanted[file.path])

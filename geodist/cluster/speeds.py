@@ -14,12 +14,12 @@ _VALUES = 1 << 16
 _TRIALS = 5
 
 
-def processor_speed(scope: TaskContext) -> float:
+def processor_speed(task: TaskContext) -> float:
     """By the thread's own clock, so that what else runs at the moment does not count."""
     return 1 / min(_seconds(_standard_work, time.thread_time) for _ in range(_TRIALS))
 
 
-def present_speed(probe: Callable[[], object] | None, scope: TaskContext) -> float:
+def present_speed(probe: Callable[[], object] | None, task: TaskContext) -> float:
     """By the clock on the wall."""
     with from_user_code("as a probe"):
         return 1 / _seconds(probe or (lambda: [_standard_work() for _ in range(10 * _TRIALS)]), time.perf_counter)

@@ -30,7 +30,7 @@ from geodist.physical.plan import Exchange, PhysicalPlan
 from geodist.physical.planner import plan_node, plan_profiled
 from geodist.physical.planning import Answer, Planner, Probe, Request, finish
 from geodist.settings import settings
-from geodist.storage.catalog import Folder
+from geodist.storage.catalog import Catalog
 from geodist.storage.spill import Spiller, spill_parts
 from geodist.storage.stores.base import Scratch
 from geodist.storage.stores.local_store import LocalStore
@@ -43,24 +43,24 @@ class Job:
         self,
         executor: Executor,
         workers: tuple[Worker, ...],
-        folder: Folder,
+        catalog: Catalog,
         writes: bool = False,
         version: int | None = None,
     ) -> None:
         """It holds the version that the caller sees, or the given one, which the caller must hold already."""
         self.executor = executor
         self.workers = workers
-        self.tallies: Metrics = Counter()
+        self.metrics: Metrics = Counter()
         self.timing = Timing()
         self.cleanup = ExitStack()
         self.holds = self.cleanup.enter_context(ExitStack())  # What results that outlive the job do not need.
         if version is None:
-            manifest, self.version, release = folder.hold_newest()
-            self.manifests = {folder.view: manifest}
+            manifest, self.version, release = catalog.hold_newest()
+            self.manifests = {catalog.view: manifest}
         else:
-            self.manifests, (self.version, release) = {}, folder.hold(version)
+            self.manifests, (self.version, release) = {}, catalog.hold(version)
         self.holds.callback(release)
-        self._folder = folder
+        self._catalog = catalog
         self._writes = writes
         self._started = time.perf_counter()
         self._stages: list[str] = []
@@ -76,8 +76,8 @@ class Job:
             self.give_notices()
 
     def give_notices(self) -> None:
-        """A load takes its own repairs out of the tallies first, since it reports those itself."""
-        for (purpose, what), count in self.tallies.items():
+        """A load takes its own repairs out of the metrics first, since it reports those itself."""
+        for (purpose, what), count in self.metrics.items():
             if what == "repaired" and count:
                 notice(
                     f"{count:,} invalid {'geometry was' if count == 1 else 'geometries were'} repaired for {purpose}."
@@ -97,7 +97,7 @@ class Job:
 
     def sibling(self) -> "Job":
         """Another job on the same version, which may outlive this one."""
-        return Job(self.executor, self.workers, self._folder, version=self.version)
+        return Job(self.executor, self.workers, self._catalog, version=self.version)
 
     def held(self, plan: Node) -> Node:
         """The plan on a version that is held, since a vacuum may have taken the one on which it was built."""
@@ -113,7 +113,7 @@ class Job:
         if self._writes or store.may_write():
             return self.cleanup.enter_context(store.scratch())
         # A database that we may only read can still be queried.
-        return Scratch(LocalStore(folder := self._temporary_folder()), folder)
+        return Scratch(LocalStore(catalog := self._temporary_folder()), catalog)
 
     @cached_property
     def spiller(self) -> Spiller:
@@ -224,7 +224,7 @@ class Job:
         for result in self._submit(builder.finish(keeps_exchanges)).values():
             for outcome in result if isinstance(result, list) else [result]:
                 outcomes[outcome[0]].append(outcome)
-                self.tallies.update(outcome[2])
+                self.metrics.update(outcome[2])
         for exchange, stage in builder.exchanges.items() if keeps_exchanges else ():
             exchange.output.buckets = index_exchanges(*outcomes[stage.id]).get(stage.id, {})
         if len(self.workers) > 1:

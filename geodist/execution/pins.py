@@ -8,13 +8,13 @@ from geodist.execution.executor import Executor, Worker
 from geodist.execution.workers.residency import Slots, lookup_tables, require_room, to_pin
 from geodist.execution.workers.state import EMBEDDED, TaskContext
 from geodist.partitioning.placement import SLOT_OVERHEAD
-from geodist.storage.catalog import Folder
+from geodist.storage.catalog import Catalog
 from geodist.storage.manifest import Manifest, StoredTable
 
 
 class Pins:
-    def __init__(self, folder: Folder) -> None:
-        self._folder = folder
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
         self._cached: frozenset[str] = frozenset()
         self._seen: object = None
         self._sent: tuple[object, ...] = ()
@@ -42,7 +42,7 @@ class Pins:
             if (seen := (manifest, workers, self._cached)) == self._seen and not load:
                 return
             # A table that an open transaction has made is pinned once that commits.
-            pending = transaction.view if (transaction := self._folder.open_transaction) else manifest
+            pending = transaction.view if (transaction := self._catalog.open_transaction) else manifest
             self._cached = self._cached.intersection(manifest.tables | pending.tables)
             cached = self._cached.intersection(manifest.tables)
             if len(workers) > 1:
@@ -84,8 +84,8 @@ def _costs(tables: Mapping[str, StoredTable]) -> dict[int, list[int]]:
     return costs
 
 
-def _follow(shares: Mapping[str, Slots], load: bool, scope: TaskContext) -> None:
-    host = scope.worker
-    host.residency.follow(scope.config.session, host.folder.newest(), shares.get(host.address, {}), host.cache_bytes)
+def _follow(shares: Mapping[str, Slots], load: bool, task: TaskContext) -> None:
+    host = task.worker
+    host.residency.follow(task.config.session, host.catalog.newest(), shares.get(host.address, {}), host.cache_bytes)
     if load:
         host.residency.load()

@@ -55,21 +55,21 @@ class TaskGroup:
     is_tight: bool  # Whether they must take turns at the memory limiter.
     contexts: dict[int, tuple[str, Context]]  # Each thread's latest. Where nothing is pickled, a graph shares them.
 
-    def __call__(self, scope: TaskContext, *dependencies: Outcome | Mapping[str, Buckets]) -> Outcome:
+    def __call__(self, running: TaskContext, *dependencies: Outcome | Mapping[str, Buckets]) -> Outcome:
         stage, context = self.contexts.get(thread := threading.get_ident(), (None, None))
         if context is None or stage != self.stage:
             self.contexts[thread] = self.stage, (context := Context(self.batch_bytes))
             context.exchanges = index_exchanges(*dependencies)
-        context.tallies, started, results = Counter(), time.perf_counter(), {}
+        context.metrics, started, results = Counter(), time.perf_counter(), {}
         for number, task in until_cancelled(self.tasks.items()):
             if self.is_tight and task.weight is not None:
-                with limiter.admitting(task.weight, scope.budget):
+                with limiter.admitting(task.weight, running.budget):
                     results[number] = task.call(context)
                     if context.reused.bytes == context.reused.limit:
                         context.reused.make_room(1)  # It holds an input that is larger than it should be.
             else:
                 results[number] = task.call(context)
-        return self.stage, results, context.tallies, scope.worker.address, time.perf_counter() - started
+        return self.stage, results, context.metrics, running.worker.address, time.perf_counter() - started
 
 
 def index_exchanges(*inputs: Outcome | Mapping[str, Buckets]) -> dict[str, Buckets]:
@@ -102,7 +102,7 @@ def _write(operator: Operator, sink: Spill, key: str, context: Context) -> list[
     started = time.perf_counter_ns()
     spilled = _drain(operator, sink, context)
     home = [each for each in spilled if each.bucket % 2 == 0]
-    context.tallies[key, "rows"] += sum(each.segment.rows for each in home)
-    context.tallies[key, "bytes"] += sum(each.bytes for each in home)
-    context.tallies[key, "nanoseconds"] += time.perf_counter_ns() - started
+    context.metrics[key, "rows"] += sum(each.segment.rows for each in home)
+    context.metrics[key, "bytes"] += sum(each.bytes for each in home)
+    context.metrics[key, "nanoseconds"] += time.perf_counter_ns() - started
     return spilled

@@ -32,7 +32,7 @@ def bounded_tables(batches: Iterator[Batch], schema: Schema, size: int) -> Itera
 
 @dataclass(frozen=True)
 class WritePart:
-    """Writes a piece as Parquet, unless it has no rows. Each attempt at a task has a file of its own."""
+    """Writes a partition as Parquet, unless it has no rows. Each attempt at a task has a file of its own."""
 
     schema: Schema
     scratch: Scratch
@@ -53,7 +53,7 @@ class WritePart:
 
 @dataclass(frozen=True)
 class Stage:
-    """Keeps a piece in scratch files, and tells what each holds."""
+    """Keeps a partition in scratch files, and tells what each holds."""
 
     schema: Schema
     scratch: Scratch

@@ -91,7 +91,7 @@ def _open_matches(job: Job, pattern: str | os.PathLike[str], reading: Reading) -
     return [sources[path] for path in (ours if holders.keys() == ours.keys() else sorted(holders))]
 
 
-def _sizes(pattern: Path, layer: str | None, scope: TaskContext | None = None) -> dict[Path, int]:
+def _sizes(pattern: Path, layer: str | None, task: TaskContext | None = None) -> dict[Path, int]:
     """What matches here. Matches of a relative pattern stay relative, so that workers name their copies alike."""
     is_relative = not pattern.expanduser().is_absolute()
     return {
@@ -100,7 +100,7 @@ def _sizes(pattern: Path, layer: str | None, scope: TaskContext | None = None) -
     }
 
 
-def _copy(path: Path, reading: Reading, scope: TaskContext | None = None) -> Source:
+def _copy(path: Path, reading: Reading, task: TaskContext | None = None) -> Source:
     """The file's rows in the scratch folder, where every worker can read them."""
     if not path.exists():
         raise NotHere(f"no {absolute(path)}")

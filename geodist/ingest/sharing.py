@@ -40,7 +40,7 @@ def views_of_workers(job: Job, look: Callable[[TaskContext], T]) -> dict[str, T]
     return job.executor.on_each(look, is_patient=False) or job.executor.on_each(look)
 
 
-def _sizes(path: Path, scope: TaskContext | None = None) -> dict[str, int] | None:
+def _sizes(path: Path, task: TaskContext | None = None) -> dict[str, int] | None:
     try:
         files = filter(Path.is_file, path.iterdir()) if path.is_dir() else [path]
         return {file.name: file.stat().st_size for file in files}

@@ -72,7 +72,7 @@ def numbered(scan: Scan) -> NumberedScan:
     while number in map(str.lower, schema.names):
         number += "#"
     columns = replace(schema, columns=(*schema.columns, Column(number, pa.int64())))
-    return NumberedScan(columns, scan.folder.store, scan.name, scan.table)
+    return NumberedScan(columns, scan.catalog.store, scan.name, scan.table)
 
 
 def shaped_as(rows: Node, table: Scan) -> Node:

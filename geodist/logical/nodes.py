@@ -18,7 +18,7 @@ from geodist.kernels.jit import Box
 from geodist.partitioning.base import Partitioning
 from geodist.partitioning.keyed import SortOrder
 from geodist.partitioning.keys import require_comparable
-from geodist.storage.catalog import Folder
+from geodist.storage.catalog import Catalog
 from geodist.storage.manifest import StoredTable
 
 MAX_DEPTH = 150
@@ -83,7 +83,7 @@ class Node(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Scan(Node):
-    folder: Folder
+    catalog: Catalog
     name: str
     table: StoredTable
 

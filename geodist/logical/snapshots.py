@@ -20,7 +20,7 @@ def read_current(
     def visit(node: Node) -> Node:
         if not isinstance(node, Scan):
             return node
-        folder = node.folder
+        folder = node.catalog
         if (view := folder.view) not in versions:
             if held is None:
                 versions[view] = folder.newest()

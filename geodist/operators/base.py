@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol, TypeVar
 from geodist.batches.batch import Batch
 from geodist.batches.context import Context
 from geodist.cancelling import until_cancelled
+from geodist.geometry.extents import Extent
 from geodist.storage.allocators import give_back
 from geodist.storage.cache import resident
 
@@ -38,11 +39,12 @@ class Apply:
                 yield result
 
 
-class Held(NamedTuple):
+class Build(NamedTuple):
     """A join's input that many batches meet. A task computes and indexes it once."""
 
     operator: Operator
     bytes: int
+    extent: Extent = None  # In a spatial join.
 
     def load(self, context: Context, index: Callable[[Batch], T]) -> list[T]:
         size = min(self.bytes, context.reused.limit)

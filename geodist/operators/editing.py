@@ -17,7 +17,7 @@ from geodist.geometry.buffers import single
 from geodist.geometry.schema import Schema
 from geodist.kernels.keys.buckets import Buckets
 from geodist.operators.base import Operator, Step
-from geodist.partitioning.base import Partitioning, Rows
+from geodist.partitioning.base import Partitioning, RowSource
 from geodist.storage.slot_files import SlotFile, check_size, read_columns
 from geodist.storage.stores.base import Store
 from geodist.values.arrays import converted
@@ -39,7 +39,7 @@ class ByFile(Partitioning):
     def __post_init__(self) -> None:
         """A table may have more files than slots."""
 
-    def route(self, rows: Rows, schema: Schema, first_row: int) -> Buckets:
+    def route(self, rows: RowSource, schema: Schema, first_row: int) -> Buckets:
         return self.at_home(np.asarray(rows.array(self.number)) // FILE_NUMBERS)
 
     def can_split(self, slot: int) -> bool:

@@ -16,14 +16,14 @@ class Measure:
     label: str
 
     def batches(self, context: Context) -> Iterator[Batch]:
-        tallies, started = context.tallies, perf_counter_ns()
-        tallies[self.label, "runs"] += 1
+        metrics, started = context.metrics, perf_counter_ns()
+        metrics[self.label, "runs"] += 1
         for batch in self.child.batches(context):
-            tallies[self.label, "rows"] += batch.length
-            tallies[self.label, "nanoseconds"] += perf_counter_ns() - started
+            metrics[self.label, "rows"] += batch.length
+            metrics[self.label, "nanoseconds"] += perf_counter_ns() - started
             yield batch
             started = perf_counter_ns()
-        tallies[self.label, "nanoseconds"] += perf_counter_ns() - started
+        metrics[self.label, "nanoseconds"] += perf_counter_ns() - started
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,6 @@ class CountRead(Step):
 
     def apply(self, batch: Batch, context: Context) -> Batch:
         kept = batch.where(~np.isnan(batch.columns[self.column].boxes().xmin))
-        context.tallies[self.table, "read"] += batch.length
-        context.tallies[self.table, "no_geometry"] += batch.length - kept.length
+        context.metrics[self.table, "read"] += batch.length
+        context.metrics[self.table, "no_geometry"] += batch.length - kept.length
         return kept

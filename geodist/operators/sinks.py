@@ -1,4 +1,4 @@
-"""What a task makes of a piece's batches."""
+"""What a task makes of a partition's batches."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -124,7 +124,7 @@ class Spill:
 
 @dataclass(frozen=True)
 class WriteSlotFile:
-    """Stages a piece as a slot file, unless it has no rows."""
+    """Stages a partition as a slot file, unless it has no rows."""
 
     schema: Schema
     scratch: Scratch

@@ -65,7 +65,7 @@ class IntoParts(Step):
         column, groups = values.array(), _group_keys(batch, self.keys)
         with explained("GEOS could not repair a geometry for the union", shapely.errors.GEOSException):
             parts, rows, repairs = valid_parts(column, _are_parts(values, column))
-        context.tallies[self.union.what, "repaired"] += repairs
+        context.metrics[self.union.what, "repaired"] += repairs
         bare = groups.filter(np.asarray(column.is_valid()) & (np.bincount(rows, minlength=batch.length) == 0)).unique()
         tables = [_parts(groups.take(rows), parts, UNTOUCHED), _parts(bare, pa.nulls(len(bare), wkb.WKB), UNTOUCHED)]
         return Batch.from_arrow(pa.concat_tables(tables))
@@ -82,7 +82,7 @@ def _are_parts(values: Values, column: pa.Array) -> Mask:
 
 @dataclass(eq=False)
 class UniteNeighbours:
-    """Unites the parts of one piece. What reaches the extent of no other piece is then settled."""
+    """Unites the parts of one partition. What reaches the extent of no other partition is then settled."""
 
     child: Operator
     others: Boxes
@@ -106,7 +106,7 @@ class UniteNeighbours:
             return np.asarray(np.bincount(roots, marked, len(roots))[roots] > 0)
 
         # A line that was split at a rounded point no longer lies on another that it overlapped, and would be there
-        # twice. So connected lines wait until they are all in one piece. Few polygons do too, and round alike then.
+        # twice. So connected lines wait until they are all in one partition. Few polygons do too, and round alike then.
         at_border, has_lines = self._at_border(found.boxes), in_component(found.type_codes % FLAVOUR == LINE)
         is_small = np.bincount(roots, np.diff(byte_offsets(parts)))[roots] < self.least_bytes
         waits = (has_lines | is_small) & in_component(at_border)

@@ -22,7 +22,7 @@ MAX_SLOTS = 65_536
 SAMPLE_ROWS = 4096  # From each batch.
 
 
-class Rows(Protocol):
+class RowSource(Protocol):
     @property
     def length(self) -> int: ...
 
@@ -63,7 +63,7 @@ class Partitioning(ABC):
     def is_ready(self) -> bool:
         return self.slots is not None and not self.needs_sample
 
-    def sample(self, rows: Rows, schema: Schema) -> Any:
+    def sample(self, rows: RowSource, schema: Schema) -> Any:
         """What `fitted` needs to know of one batch."""
         return None
 
@@ -83,18 +83,18 @@ class Partitioning(ABC):
         return self.is_ready and self == other
 
     @abstractmethod
-    def route(self, rows: Rows, schema: Schema, first_row: int) -> Buckets:
+    def route(self, rows: RowSource, schema: Schema, first_row: int) -> Buckets:
         """Bucket 2s has the home rows of slot s, and bucket 2s + 1 its copies."""
 
     def at_home(self, slots: np.typing.NDArray[np.integer]) -> Buckets:
         return group_rows(2 * slots.astype(np.int32), 2 * self.slot_count)
 
-    def arrange(self, rows: Rows, schema: Schema) -> Ints | None:
+    def arrange(self, rows: RowSource, schema: Schema) -> Ints | None:
         """The order of rows within a slot's file."""
         return None if schema.geometry is None else hilbert_order(rows.boxes(schema.geometry))
 
     def can_split(self, slot: int) -> bool:
-        """Whether a large slot may be cut into pieces that are each arranged by themselves."""
+        """Whether a large slot may be cut into partitions that are each arranged by themselves."""
         return True
 
     def to_json(self) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from geodist.kernels.jit import Floats, Ints, Longs, Words
 from geodist.kernels.keys.buckets import Buckets
 from geodist.kernels.keys.encoding import NULL, Keys, count_before, hashes
 from geodist.kernels.keys.words import count_below
-from geodist.partitioning.base import SAMPLE_ROWS, Partitioning, Rows
+from geodist.partitioning.base import SAMPLE_ROWS, Partitioning, RowSource
 from geodist.partitioning.keys import (
     encode,
     exactly_ordered,
@@ -76,10 +76,10 @@ class KeyPartitioning(Partitioning):
             return False
         return super().matches(other.with_key(*self.keys))
 
-    def route(self, rows: Rows, schema: Schema, first_row: int) -> Buckets:
+    def route(self, rows: RowSource, schema: Schema, first_row: int) -> Buckets:
         return self.at_home(self.slots_of(self._arrays(rows)))
 
-    def arrange(self, rows: Rows, schema: Schema) -> Ints:
+    def arrange(self, rows: RowSource, schema: Schema) -> Ints:
         return key_order(*self.parts(self._arrays(rows)))
 
     def parts(self, columns: Sequence[pa.Array]) -> tuple[Sequence[pa.Array], Sequence[bool]]:
@@ -89,7 +89,7 @@ class KeyPartitioning(Partitioning):
     def encode(self, columns: Sequence[pa.Array]) -> Keys:
         return encode(*self.parts(columns))
 
-    def _arrays(self, rows: Rows) -> list[pa.Array]:
+    def _arrays(self, rows: RowSource) -> list[pa.Array]:
         return [rows.array(name) for name in self.keys]
 
 
@@ -128,7 +128,7 @@ class Range(KeyPartitioning):
     def needs_sample(self) -> bool:
         return self.bounds is None
 
-    def sample(self, rows: Rows, schema: Schema) -> KeySample:
+    def sample(self, rows: RowSource, schema: Schema) -> KeySample:
         size = min(rows.length, SAMPLE_ROWS)
         chosen = np.random.default_rng(0).choice(rows.length, size, replace=False)
         keys = self.encode([column.take(chosen) for column in self._arrays(rows)])
@@ -182,7 +182,7 @@ class SortOrder(Range):
         parts = [(part, down) for column, down in pairs for part in exactly_ordered(column)]
         return [part for part, _ in parts], [down for _, down in parts]
 
-    def first(self, rows: Rows, count: int) -> Ints:
+    def first(self, rows: RowSource, count: int) -> Ints:
         """The positions of the first rows in this order."""
         return key_order(*self.parts(self._arrays(rows)), count)
 
@@ -230,7 +230,7 @@ class Balanced(KeyPartitioning):
     def needs_sample(self) -> bool:
         return self.bucket_slots is None
 
-    def sample(self, rows: Rows, schema: Schema) -> tuple[Longs, KeySample | None]:
+    def sample(self, rows: RowSource, schema: Schema) -> tuple[Longs, KeySample | None]:
         weights = np.bincount(self._buckets(self._arrays(rows)), minlength=2 * self.slot_count)
         return weights, None if self._spread is None else self._spread.sample(rows, schema)
 

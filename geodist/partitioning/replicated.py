@@ -8,7 +8,7 @@ import numpy as np
 from geodist.errors import GeodistError
 from geodist.geometry.schema import Schema
 from geodist.kernels.keys.buckets import Buckets
-from geodist.partitioning.base import Partitioning, Rows
+from geodist.partitioning.base import Partitioning, RowSource
 
 
 @dataclass(frozen=True, repr=False)
@@ -26,5 +26,5 @@ class Replicated(Partitioning):
     def __repr__(self) -> str:
         return "Replicated()"
 
-    def route(self, rows: Rows, schema: Schema, first_row: int) -> Buckets:
+    def route(self, rows: RowSource, schema: Schema, first_row: int) -> Buckets:
         return self.at_home(np.zeros(rows.length, np.int32))

@@ -9,7 +9,7 @@ import pyarrow as pa
 from geodist.geometry.schema import Schema
 from geodist.kernels.keys.buckets import Buckets
 from geodist.kernels.keys.encoding import hashes
-from geodist.partitioning.base import Partitioning, Rows, whole_number
+from geodist.partitioning.base import Partitioning, RowSource, whole_number
 from geodist.partitioning.keys import encode
 
 
@@ -20,7 +20,7 @@ class RoundRobin(Partitioning):
     kind: ClassVar[str] = "round_robin"
     slots: int | None = None
 
-    def route(self, rows: Rows, schema: Schema, first_row: int) -> Buckets:
+    def route(self, rows: RowSource, schema: Schema, first_row: int) -> Buckets:
         return self.at_home(np.arange(first_row, first_row + rows.length) % self.slot_count)
 
 
@@ -36,6 +36,6 @@ class Random(Partitioning):
         super().__post_init__()
         object.__setattr__(self, "seed", whole_number("The seed", self.seed, 2**63 - 1, least=0))
 
-    def route(self, rows: Rows, schema: Schema, first_row: int) -> Buckets:
+    def route(self, rows: RowSource, schema: Schema, first_row: int) -> Buckets:
         positions = pa.array(np.arange(first_row, first_row + rows.length))
         return self.at_home(hashes(encode([pa.repeat(self.seed, rows.length), positions])) % self.slot_count)

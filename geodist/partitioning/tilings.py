@@ -21,7 +21,7 @@ from geodist.kernels.index.tiling import ONE_CELL, Cells, reporting_cells, route
 from geodist.kernels.jit import Box, Floats, Ints, Longs
 from geodist.kernels.keys.buckets import Buckets
 from geodist.kernels.predicates.join import Owner
-from geodist.partitioning.base import SAMPLE_ROWS, Partitioning, Rows, whole_number
+from geodist.partitioning.base import SAMPLE_ROWS, Partitioning, RowSource, whole_number
 
 MAX_COLUMNS = 2**31 - 1
 MAX_COPIES = 1_000_000  # For each batch, beyond the following.
@@ -62,7 +62,7 @@ class Tiling(Partitioning):
     def renamed(self, names: Mapping[str, str], keeps_geometry: bool) -> Self | None:
         return self if keeps_geometry else None
 
-    def route(self, rows: Rows, schema: Schema, first_row: int) -> Buckets:
+    def route(self, rows: RowSource, schema: Schema, first_row: int) -> Buckets:
         routed = route(self.cells, rows.boxes(*self.needs(schema)), MAX_COPIES + _COPIES_OF_A_ROW * rows.length)
         if routed is None:
             raise GeodistError(
@@ -176,7 +176,7 @@ class AdaptiveGrid(Tiling):
     def needs_sample(self) -> bool:
         return self.cuts is None
 
-    def sample(self, rows: Rows, schema: Schema) -> Corners:
+    def sample(self, rows: RowSource, schema: Schema) -> Corners:
         """Rows at even steps through the column's bytes, so that a row's chance goes with its vertices."""
         column = rows.array(*self.needs(schema))
         offsets = byte_offsets(column)

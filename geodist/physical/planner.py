@@ -46,7 +46,7 @@ async def plan_node(node: nodes.Node, needed: frozenset[str], planner: Planner) 
 
     match node:
         case nodes.Scan():
-            return plan_scan(node.folder.store, node.name, node.table, needed)
+            return plan_scan(node.catalog.store, node.name, node.table, needed)
         case NumberedScan():
             return with_numbers(plan_scan(node.store, node.name, node.table, needed), node.number, FILE_NUMBERS)
         case nodes.Read():

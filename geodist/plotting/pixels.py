@@ -1,4 +1,4 @@
-"""Turns a piece's rows into the pixels that they cover."""
+"""Turns a partition's rows into the pixels that they cover."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -10,7 +10,7 @@ from sqlglot import exp
 from geodist.batches.batch import Batch
 from geodist.errors import GeodistError
 from geodist.expressions import engine
-from geodist.expressions.binding.scalars import Scope
+from geodist.expressions.binding.scalars import Bindings
 from geodist.expressions.nodes import Expression
 from geodist.expressions.syntax import call, to_sql
 from geodist.geometry.buffers import single
@@ -59,7 +59,7 @@ class _Cells:
         listed = resolve(exp.Array(expressions=[cell.copy() for cell in cells]))
         if has_subquery(listed) or has_aggregate([listed]) or has_window([listed]):
             raise unsupported("A subquery, an aggregate or a window function in VALUES")
-        self.scope = Scope(ONE_ROW.schema)
+        self.scope = Bindings(ONE_ROW.schema)
         self.trees: list[exp.Expr] = self.scope.rewrite(listed).expressions
 
     def computed(self, name: str, trees: Sequence[exp.Expr] | None = None) -> Rows:
@@ -71,7 +71,7 @@ class _Cells:
         arrays = {alias: input.evaluate(Batch(1, {})).array() for alias, input in inputs.items()}
         values = single(engine.run(sql, arrays, 1, params, _PROBLEM)[0])
         # A column holds one of its cells, as a CASE does, and so is geometry if they are.
-        return _one_column(Scope(ONE_ROW.schema, inputs=inputs).result(exp.Case(), name, values.type), values)
+        return _one_column(Bindings(ONE_ROW.schema, inputs=inputs).result(exp.Case(), name, values.type), values)
 
 
 def _by_type(cells: Sequence[exp.Expr], resolve: Resolve, target: Column) -> Iterator[tuple[list[int], Rows]]:

@@ -18,7 +18,7 @@ T = TypeVar("T")
 _MOST_REPEATS = 8
 
 
-class Folder:
+class Catalog:
     def __init__(self, store: Store, may_create: bool = True) -> None:
         """Open the database in the store, or create one if nothing is there."""
         self.store = store

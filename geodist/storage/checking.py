@@ -8,7 +8,7 @@ from itertools import pairwise
 from dask.utils import format_bytes
 
 from geodist.errors import GeodistError, explained
-from geodist.storage.catalog import Folder
+from geodist.storage.catalog import Catalog
 from geodist.storage.slot_files import SlotFile, check_whole
 from geodist.storage.stores.base import Store
 
@@ -39,12 +39,12 @@ class CheckReport:
         return "\n".join([*self.problems, f"{checked}: {problems if self.problems else 'no problems'}."])
 
 
-def check(folder: Folder, run: Run) -> CheckReport:
-    manifest = folder.newest()
+def check(catalog: Catalog, run: Run) -> CheckReport:
+    manifest = catalog.newest()
     files = [(name, file) for name, table in sorted(manifest.tables.items()) for file in table.files]
     shares = [files[start : start + _FILES_IN_A_TASK] for start in range(0, len(files), _FILES_IN_A_TASK)]
-    found = run([partial(_file_problems, folder.store, share) for share in shares])
-    problems = [*_manifest_problems(folder), *(problem for share in found for problem in share)]
+    found = run([partial(_file_problems, catalog.store, share) for share in shares])
+    problems = [*_manifest_problems(catalog), *(problem for share in found for problem in share)]
     size = sum(file.file_bytes for _, file in files)
     return CheckReport(manifest.version, len(manifest.tables), len(files), size, problems)
 
@@ -59,15 +59,15 @@ def _file_problems(store: Store, files: list[tuple[str, SlotFile]]) -> list[str]
     return problems
 
 
-def _manifest_problems(folder: Folder) -> Iterator[str]:
-    with explained(f"Cannot check {folder.path}", OSError):
-        numbers = folder.versions.numbers()
+def _manifest_problems(catalog: Catalog) -> Iterator[str]:
+    with explained(f"Cannot check {catalog.path}", OSError):
+        numbers = catalog.versions.numbers()
         for before, after in pairwise(numbers):
             if after > before + 1:
                 yield f"The manifests between versions {before} and {after} are missing."
         for number in numbers:
             try:
-                folder.versions.file_paths(number)
+                catalog.versions.file_paths(number)
             except FileNotFoundError:
                 continue  # A vacuum has just removed it.
             except GeodistError as error:

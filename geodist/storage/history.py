@@ -5,7 +5,7 @@ from datetime import datetime
 from functools import partial
 
 from geodist.errors import explained
-from geodist.storage.catalog import Folder
+from geodist.storage.catalog import Catalog
 from geodist.storage.manifest import changed_tables, load_head
 from geodist.storage.versions import Versions
 
@@ -28,11 +28,11 @@ class History(tuple[Commit, ...]):
         return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def read_history(folder: Folder) -> History:
-    last = folder.newest().version
-    with explained(f"Cannot read the history of {folder.path}", OSError):
-        numbers = [number for number in folder.versions.numbers() if number <= last]
-        commits = folder.store.each(partial(read_commit, folder.versions), numbers)
+def read_history(catalog: Catalog) -> History:
+    last = catalog.newest().version
+    with explained(f"Cannot read the history of {catalog.path}", OSError):
+        numbers = [number for number in catalog.versions.numbers() if number <= last]
+        commits = catalog.store.each(partial(read_commit, catalog.versions), numbers)
     return History(filter(None, commits))
 
 

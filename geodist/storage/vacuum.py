@@ -9,7 +9,7 @@ from dask.utils import format_bytes
 
 from geodist.errors import GeodistError, explained
 from geodist.partitioning.base import whole_number
-from geodist.storage.catalog import Folder
+from geodist.storage.catalog import Catalog
 from geodist.storage.history import read_commit
 from geodist.storage.versions import Versions
 
@@ -42,7 +42,7 @@ class VacuumReport:
         )
 
 
-def vacuum(folder: Folder, keep_days: float | None, keep_versions: int | None, dry_run: bool) -> VacuumReport:
+def vacuum(folder: Catalog, keep_days: float | None, keep_versions: int | None, dry_run: bool) -> VacuumReport:
     if keep_days is None:
         keep_days = DEFAULT_DAYS if keep_versions is None else 0
     if isinstance(keep_days, bool) or not isinstance(keep_days, Real) or not keep_days >= 0:

@@ -201,5 +201,5 @@ def test_a_file_error_on_a_worker_is_not_taken_for_its_loss(client, tmp_path):
 def test_an_earlier_version_can_be_opened(db):
     for rows in (1, 2):
         db.create_table("t", pa.table({"n": range(rows)}), replace=True)
-    with gd.connect(db.path, version=db._session.folder.newest().version - 1) as earlier:
+    with gd.connect(db.path, version=db._session.catalog.newest().version - 1) as earlier:
         assert earlier["t"].count() == 1

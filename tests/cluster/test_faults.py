@@ -55,7 +55,7 @@ def copies_of_slots(db, name):
 def require_whole(db, name):
     assert db[name].sort("n").to_arrow().equals(ROWS)
     files = [path for path in (db.path / "data").rglob("*") if path.is_file()]
-    assert len(files) == sum(len(table.files) for table in db._session.folder.newest().tables.values())
+    assert len(files) == sum(len(table.files) for table in db._session.catalog.newest().tables.values())
 
 
 def test_workers_killed_in_a_load_and_in_a_shuffle_join(client):

@@ -27,7 +27,7 @@ PARTITIONINGS = [
 
 
 def files(db, name="t"):
-    return db._session.folder.table(name).files
+    return db._session.catalog.table(name).files
 
 
 def rows_of(table):

@@ -16,7 +16,7 @@ from geodist.operators.joins import nearest as nearest_join
 
 @pytest.mark.parametrize("seed", range(4))
 def test_every_partitioning_and_argument(db, seed, monkeypatch, tune):
-    monkeypatch.setattr(nearest_join, "_HELD_NEIGHBOURS", 40)
+    monkeypatch.setattr(nearest_join, "_NEIGHBOURS_AT_ONCE", 40)
     tune(join_task_bytes=1 if seed % 2 else 1 << 20)
     left = awkward(seed, 25, invalid=seed == 0)
     right = np.concatenate([awkward(seed + 6, 70, invalid=seed == 0), left[:8], shapely.reverse(left[4:12])])

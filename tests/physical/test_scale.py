@@ -61,7 +61,7 @@ def test_a_large_shuffle_takes_two_rounds_to_the_same_slots(db, tune, partition)
     def contents(name):
         db.create_table(name, source, partition=partition)
         segments = sum(len(each.operator.segments) for each in plan_of(source.repartition(partition)).partitions)
-        files = db._session.folder.table(name).files
+        files = db._session.catalog.table(name).files
         return segments, [(file.slot, file.copies, file.extent, file.part_crc32) for file in files]
 
     many, direct = contents("direct")

@@ -212,7 +212,7 @@ def test_rows_that_stay_in_memory_give_the_same_files(db, monkeypatch, tune, tmp
         tune(in_memory_shuffle_bytes=room)
         spills.clear()
         db.create_table("t", tmp_path / "*.parquet", partition=partition, replace=True)
-        return [(f.slot, f.copies, f.rows, f.extent, f.part_crc32) for f in db._session.folder.table("t").files]
+        return [(f.slot, f.copies, f.rows, f.extent, f.part_crc32) for f in db._session.catalog.table("t").files]
 
     in_memory = files(1 << 30)
     assert not spills

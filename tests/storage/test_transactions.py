@@ -328,9 +328,9 @@ def test_if_exists_allows_for_another_writer(db, other, monkeypatch, statement, 
     def overtaken(*arguments):
         monkeypatch.undo()
         other.sql(statement)
-        return db._session.folder._our_turn()
+        return db._session.catalog._our_turn()
 
-    monkeypatch.setattr(db._session.folder, "_our_turn", overtaken)
+    monkeypatch.setattr(db._session.catalog, "_our_turn", overtaken)
     db.sql(statement)
     assert (db.tables, db.version) == (list(tables), 3)
 

@@ -1,4 +1,4 @@
-"""Writes the reference part of docs/functions.md from the table of functions: `python tests/support/function_manual.py`."""
+"""Writes the reference part of docs/functions.md: `python tests/support/function_manual.py`."""
 
 from pathlib import Path
 

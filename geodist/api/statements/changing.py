@@ -47,7 +47,7 @@ def create_table(session: Session, statement: exp.Create) -> None:
                 transaction.read.add(name)
                 _create(session, name, statement)
 
-        session.folder.atomically(attempt)
+        session.catalog.atomically(attempt)
         session.after_commit()
     elif replaces or name not in database.tables:
         _create(session, name, statement)
@@ -77,12 +77,12 @@ def drop_tables(session: Session, statement: exp.Drop) -> None:
                 transaction.read.add(name)  # Another writer may drop it first.
                 database.drop_table(name)
 
-    session.folder.atomically(attempt)
+    session.catalog.atomically(attempt)
     session.after_commit()
 
 
 def _name(session: Session, written: str) -> str:
-    return table_name(session.folder.newest(), written)
+    return table_name(session.catalog.newest(), written)
 
 
 def _first_rows(session: Session, statement: exp.Create) -> Node:

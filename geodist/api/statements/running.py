@@ -40,7 +40,7 @@ def run_statement(session: Session, text: str, params: Params = None) -> Table |
                 return _describe(session, statement)
             case exp.Show() if statement.name == "TABLES":
                 allow_only(statement, "this")
-                return _listing(session, {"name": sorted(session.folder.newest().tables)})
+                return _listing(session, {"name": sorted(session.catalog.newest().tables)})
             case _ if isinstance(statement, QUERIES):
                 is_lasting = params is None and not any(map(reads_the_clock, statement.find_all(exp.Func)))
                 plan = plan_query(statement, scanner(session))
@@ -73,7 +73,7 @@ def _with_plans(params: Params) -> Params:
 
 def _kept_plans(session: Session) -> dict[str, Node]:
     """By their text, for the version that the caller sees. Planning can take longer than a small query."""
-    version, kept = session.folder.newest(), _plans.get(session)
+    version, kept = session.catalog.newest(), _plans.get(session)
     if kept is None or kept[0] is not version:
         kept = _plans[session] = version, {}
     return kept[1]

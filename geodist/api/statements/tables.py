@@ -15,10 +15,10 @@ def table_name(version: Manifest, written: str) -> str:
 
 def scanner(session: Session) -> Callable[[str], Scan]:
     """Gives the scan of a table in the version that is newest now."""
-    version = session.folder.newest()
+    version = session.catalog.newest()
 
     def scan(written: str) -> Scan:
         name = table_name(version, written)
-        return Scan(session.folder, name, session.folder.table(name, version))
+        return Scan(session.catalog, name, session.catalog.table(name, version))
 
     return scan

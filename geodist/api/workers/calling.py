@@ -70,12 +70,12 @@ def _addresses(job: Job, workers: object, calls: int) -> list[str | None]:
     return [aliases.get(address, address) for address in given]
 
 
-def _call(function: Callable[[Any], Any], argument: object, name: str, lease: Lease, scope: TaskContext) -> Any:
+def _call(function: Callable[[Any], Any], argument: object, name: str, lease: Lease, task: TaskContext) -> Any:
     with from_user_code(f"for {name}", passing=NotHere):
         result = function(argument)
     if not inspect.isgenerator(result):
         return result
-    scope.worker.streams.keep(lease, 0, GeneratorStream(result, f"for {name}"))
+    task.worker.streams.keep(lease, 0, GeneratorStream(result, f"for {name}"))
     return lease
 
 

@@ -28,12 +28,12 @@ def lookup_table(name: str) -> "pd.DataFrame":
     """A Replicated table as a (Geo)DataFrame, from this worker's memory. The frame is the caller's own to change."""
     from geodist.formats.frames import from_series, to_series
 
-    scope = _scope("gd.lookup_table")
-    folder = scope.worker.folder
-    table = folder.table(name, None if scope.version is None else folder.at(scope.version))
+    task = _scope("gd.lookup_table")
+    folder = task.worker.catalog
+    table = folder.table(name, None if task.version is None else folder.at(task.version))
     if not lookup_tables({name: table}):
         raise GeodistError(f"{name!r} is not a lookup table. Store it with partition=gd.Replicated().")
-    blocks = [file_block(scope.config.database, table, file) for file in table.files]
+    blocks = [file_block(task.config.database, table, file) for file in table.files]
     paths = tuple(block.paths[0] for block in blocks)
 
     def series(column: Column) -> Any:
@@ -52,6 +52,6 @@ def lookup_table(name: str) -> "pd.DataFrame":
 
 
 def _scope(purpose: str) -> TaskContext:
-    if (scope := current_task.get()) is None:
+    if (task := current_task.get()) is None:
         raise GeodistError(f"{purpose} works only in a function that runs on a worker, through db.call or slots.map.")
-    return scope
+    return task

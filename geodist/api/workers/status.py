@@ -56,7 +56,7 @@ def status(session: Session) -> Status:
     workers = executor.workers()
     problems = []
     try:
-        session.pins.update(executor, workers, session.folder.newest(), load=True)
+        session.pins.update(executor, workers, session.catalog.newest(), load=True)
     except GeodistError as error:
         problems.append(str(error))
     reports = executor.on_each(partial(_report, problems), is_patient=False)
@@ -70,11 +70,11 @@ def status(session: Session) -> Status:
     )
 
 
-def _report(problems: list[str], scope: TaskContext) -> tuple[int, int, dict[str, Holding], list[str], int, list[str]]:
-    host, problems = scope.worker, [*problems, *scope.worker.residency.problems]
+def _report(problems: list[str], task: TaskContext) -> tuple[int, int, dict[str, Holding], list[str], int, list[str]]:
+    host, problems = task.worker, [*problems, *task.worker.residency.problems]
     try:
-        tables = host.residency.holdings(host.folder.newest())
+        tables = host.residency.holdings(host.catalog.newest())
     except GeodistError as error:
         tables, problems = {}, [str(error)]
     held = sum(used.bytes for path, used in resident.usage().items() if path.startswith(f"{host.database}/"))
-    return scope.cache_bytes, held, tables, host.zones.names(), len(host.streams), problems
+    return task.cache_bytes, held, tables, host.zones.names(), len(host.streams), problems

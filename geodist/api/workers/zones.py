@@ -53,21 +53,21 @@ def drop_zone(session: Session, name: str) -> None:
         raise unknown("zone", name, holders(session))
 
 
-def _zone_names(scope: TaskContext) -> list[str]:
-    return scope.worker.zones.names()
+def _zone_names(task: TaskContext) -> list[str]:
+    return task.worker.zones.names()
 
 
-def _load_zone(name: str, load: Callable[[str], object], scope: TaskContext) -> None:
+def _load_zone(name: str, load: Callable[[str], object], task: TaskContext) -> None:
     def fill(name: str) -> object:
         with from_user_code(f"for the zone {name!r}", passing=NotHere):
             return load(name)
 
-    scope.worker.zones.load(name, fill)
+    task.worker.zones.load(name, fill)
 
 
-def _copy_zone(name: str, keys: list[Hashable] | None, scope: TaskContext) -> dict[Hashable, bytes] | None:
-    return scope.worker.zones.pickled(name, keys)
+def _copy_zone(name: str, keys: list[Hashable] | None, task: TaskContext) -> dict[Hashable, bytes] | None:
+    return task.worker.zones.pickled(name, keys)
 
 
-def _drop_zone(name: str, scope: TaskContext) -> bool:
-    return scope.worker.zones.drop(name)
+def _drop_zone(name: str, task: TaskContext) -> bool:
+    return task.worker.zones.drop(name)

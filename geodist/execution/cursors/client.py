@@ -28,7 +28,7 @@ from geodist.operators.scans import Chain
 from geodist.physical.plan import Partition, PhysicalPlan
 from geodist.settings import settings
 from geodist.storage.allocators import give_back
-from geodist.storage.catalog import Folder
+from geodist.storage.catalog import Catalog
 
 _GENERATED_BYTES = 16 << 20
 _AHEAD_BYTES = 256 << 20
@@ -144,7 +144,7 @@ class TableCursorClient(CursorClient):
                 part.pull = part.address = None
         part.pull = None
         part.position += sum(page.table.num_rows for page in pulled.pages)
-        self.job.tallies.update(pulled.tallies)
+        self.job.metrics.update(pulled.metrics)
         if pulled.is_last:
             self._parts.popleft()
         if not is_first:
@@ -244,8 +244,8 @@ class GeneratorCursorClient(CursorClient):
 class OpenCursors:
     """A session's open cursors. Ends those left idle, and renews the others' leases on the workers."""
 
-    def __init__(self, folder: Folder) -> None:
-        self._folder = folder
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
         self._open: set[CursorClient] = set()
         self._ticker = Ticker(self._tick, lambda: bool(self._open))
 
@@ -268,8 +268,8 @@ class OpenCursors:
     def _free_replaced(self, job: Job) -> None:
         """A cursor that outlives its version reads files again that the commit had freed."""
         with suppress(GeodistError):
-            newest = self._folder.committed()
-            if newest.version != job.version and (replaced := self._folder.at(job.version).paths - newest.paths):
+            newest = self._catalog.committed()
+            if newest.version != job.version and (replaced := self._catalog.at(job.version).paths - newest.paths):
                 job.executor.on_each(partial(free_files, replaced), is_patient=False)
 
     def _tick(self) -> None:
@@ -293,34 +293,34 @@ def _pull(
     position: int,
     most_bytes: int,
     reopen: Callable[[TaskContext], Stream],
-    scope: TaskContext,
+    task: TaskContext,
 ) -> _Sent:
-    pages, is_last, tallies = scope.worker.streams.pull(lease, number, position, most_bytes, partial(reopen, scope))
-    return [page.table for page in pages], [page.schema for page in pages], is_last, tallies
+    pages, is_last, metrics = task.worker.streams.pull(lease, number, position, most_bytes, partial(reopen, task))
+    return [page.table for page in pages], [page.schema for page in pages], is_last, metrics
 
 
-def _giving_back(pull: Callable[[TaskContext], _Sent], scope: TaskContext) -> _Sent:
-    give_back(scope.cache_bytes)
-    return pull(scope)
+def _giving_back(pull: Callable[[TaskContext], _Sent], task: TaskContext) -> _Sent:
+    give_back(task.cache_bytes)
+    return pull(task)
 
 
 def _received(pull: Future[_Sent]) -> Pulled:
-    tables, schemas, is_last, tallies = pull.result()
-    return Pulled(list(map(Page, tables, schemas)), is_last, tallies)
+    tables, schemas, is_last, metrics = pull.result()
+    return Pulled(list(map(Page, tables, schemas)), is_last, metrics)
 
 
-def _resume(operator: Operator, schema: Schema, position: int, batch_bytes: int, scope: TaskContext) -> Stream:
+def _resume(operator: Operator, schema: Schema, position: int, batch_bytes: int, task: TaskContext) -> Stream:
     return PartitionStream(operator, schema, position, batch_bytes)
 
 
-def _gone(timeout: float | None, scope: TaskContext) -> Stream:
+def _gone(timeout: float | None, task: TaskContext) -> Stream:
     silence = "" if timeout is None else f", or it timed out after {timeout} s without word from the client"
-    raise GeodistError(f"The cursor's generator is no longer on {scope.worker.address}: the worker restarted{silence}.")
+    raise GeodistError(f"The cursor's generator is no longer on {task.worker.address}: the worker restarted{silence}.")
 
 
-def _renew(leases: set[Lease], scope: TaskContext) -> None:
-    scope.worker.streams.renew(leases)
+def _renew(leases: set[Lease], task: TaskContext) -> None:
+    task.worker.streams.renew(leases)
 
 
-def _close(cursor: str, scope: TaskContext) -> None:
-    scope.worker.streams.close(cursor)
+def _close(cursor: str, task: TaskContext) -> None:
+    task.worker.streams.close(cursor)

@@ -38,7 +38,7 @@ class Page(NamedTuple):
 class Pulled(NamedTuple):
     pages: list[Page]
     is_last: bool
-    tallies: Counter[tuple[str, str]]  # Of the whole stream, with its last pull.
+    metrics: Counter[tuple[str, str]]  # Of the whole stream, with its last pull.
 
 
 class Stream(ABC):
@@ -73,7 +73,7 @@ class PartitionStream(Stream):
                 continue
             self._start -= self._batch.length
             if (batch := next(self._batches, None)) is None:
-                return Pulled(pages, True, self._context.tallies)
+                return Pulled(pages, True, self._context.metrics)
             self._batch, self._ends = batch, None
         return Pulled(pages, False, Counter())
 

@@ -15,7 +15,7 @@ from geodist.execution.workers.residency import Residency
 from geodist.execution.workers.versions import library_versions, version_faults
 from geodist.execution.workers.zones import Zones
 from geodist.storage.cache import forget, forget_files, resident
-from geodist.storage.catalog import Folder
+from geodist.storage.catalog import Catalog
 from geodist.storage.stores.base import Store
 
 T = TypeVar("T")
@@ -53,8 +53,8 @@ class WorkerState:
         resident.set_limit(self, self.database.root, self.cache_bytes)
 
     @cached_property
-    def folder(self) -> Folder:
-        return Folder(self.database, may_create=False)
+    def catalog(self) -> Catalog:
+        return Catalog(self.database, may_create=False)
 
 
 _embedded: WeakValueDictionary[str, WorkerState] = WeakValueDictionary()  # By session; its runner keeps each alive.
@@ -116,25 +116,25 @@ class InSession(Generic[T]):
     call: Callable[..., T]  # It takes a TaskContext, and then the results of its dependencies.
 
     def __call__(self, *dependencies: Any, worker: Any = None) -> T:
-        scope = TaskContext(self.config, self.config.worker_state(worker), self.version)
-        scope.worker.enter(self.config, scope.cache_bytes)
-        token = current_task.set(scope)
+        task = TaskContext(self.config, self.config.worker_state(worker), self.version)
+        task.worker.enter(self.config, task.cache_bytes)
+        token = current_task.set(task)
         try:
-            return self.call(scope, *dependencies)
+            return self.call(task, *dependencies)
         finally:
             current_task.reset(token)
 
 
-def free_files(paths: frozenset[str], scope: TaskContext) -> None:
-    forget_files({f"{scope.config.database}/{path}" for path in paths})
+def free_files(paths: frozenset[str], task: TaskContext) -> None:
+    forget_files({f"{task.config.database}/{path}" for path in paths})
 
 
-def end_session(is_final: bool, scope: TaskContext) -> None:
+def end_session(is_final: bool, task: TaskContext) -> None:
     """After a final session, nothing of the database stays on the worker."""
-    scope.worker.leave(scope.config.session)
+    task.worker.leave(task.config.session)
     if is_final:
-        forget(scope.config.database.root)
-        scope.worker.zones = Zones()
+        forget(task.config.database.root)
+        task.worker.zones = Zones()
         for states in list(_on_workers.values()):
-            if states.get(scope.config.database) is scope.worker:
-                del states[scope.config.database]
+            if states.get(task.config.database) is task.worker:
+                del states[task.config.database]

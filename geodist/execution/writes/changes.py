@@ -119,4 +119,4 @@ def _without_copies(
 
 
 def _whole(scan: Scan) -> PhysicalPlan:
-    return plan_scan(scan.folder.store, scan.name, scan.table, frozenset(scan.schema.names))
+    return plan_scan(scan.catalog.store, scan.name, scan.table, frozenset(scan.schema.names))

@@ -66,7 +66,7 @@ def _merge(job: Job, transaction: Transaction, operation: str, scan: Scan, pick:
         return
 
     def joined(files: list[SlotFile]) -> Partition:
-        reads = [ReadLastTime(scan.folder.store, file, table.schema) for file in files]
+        reads = [ReadLastTime(scan.catalog.store, file, table.schema) for file in files]
         rows, size = sum(file.rows for file in files), sum(map(_size, files))
         return Partition(Concatenate(Chain(reads), table.schema), files[0].slot, files[0].copies, rows, size, None)
 
@@ -96,7 +96,7 @@ def _refit(job: Job, transaction: Transaction, scan: Scan) -> bool:
     if slots == old.slots and max(weights.values(), default=0) * slots <= _LOPSIDED * weights.total():
         return False
 
-    scans = {name: Scan(scan.folder, name, table) for name, table in sharing.items()}
+    scans = {name: Scan(scan.catalog, name, table) for name, table in sharing.items()}
     moved = partitioned(job, [scans[name] for name in fitting], replace(unfitted, slots=slots))
     sizes: Counter[int] = Counter()
     for partition in (partition for physical in moved for partition in physical.home):

@@ -15,7 +15,7 @@ from geodist.logical.snapshots import read_current
 from geodist.operators.sinks import WriteSlotFile
 from geodist.partitioning.base import Partitioning
 from geodist.physical.plan import Partition, PhysicalPlan, arranged, merged
-from geodist.storage.catalog import Folder
+from geodist.storage.catalog import Catalog
 from geodist.storage.manifest import Manifest, StoredTable, Tables
 from geodist.storage.slot_files import SlotFile
 from geodist.storage.transaction import Transaction, conflict
@@ -24,13 +24,13 @@ Check = Callable[[Manifest], None]
 
 
 def write_tables(
-    job: Job, folder: Folder, plans: Mapping[str, Node], partitioning: Partitioning, operation: str, check: Check
+    job: Job, catalog: Catalog, plans: Mapping[str, Node], partitioning: Partitioning, operation: str, check: Check
 ) -> Tables:
     """Store all plans under one partitioning, in one commit, if `check` accepts the version that it follows."""
-    tallies = job.tallies.copy()
+    metrics = job.metrics.copy()
 
     def attempt(transaction: Transaction) -> Tables:
-        job.tallies = tallies.copy()
+        job.metrics = metrics.copy()
         current = read_current(list(plans.values()), job.cleanup)
         moved = partitioned(job, current, partitioning)
         schemas = [plan.schema for plan in current]
@@ -44,7 +44,7 @@ def write_tables(
         transaction.apply(operation, change)
         return tables
 
-    return folder.atomically(attempt)
+    return catalog.atomically(attempt)
 
 
 def partitioned(job: Job, plans: Sequence[Node], partitioning: Partitioning) -> list[PhysicalPlan]:

@@ -10,7 +10,7 @@ from sqlglot import ParseError, exp
 from geodist.errors import GeodistError
 from geodist.expressions import engine
 from geodist.expressions.aggregates import Aggregate, Parts, Union
-from geodist.expressions.binding.scalars import Scope, bind, resolve
+from geodist.expressions.binding.scalars import Bindings, bind, resolve
 from geodist.expressions.binding.spatial_aggregates import is_spatial_aggregate, spelled_out, united_geometry
 from geodist.expressions.nodes import Expression, Reference, Sql
 from geodist.expressions.parser import parse_text
@@ -64,7 +64,7 @@ def _bind_aggregate(tree: exp.Expr, schema: Schema, prefix: str) -> Aggregate:
     if is_spatial_aggregate(tree):
         counting = _bind_aggregate(exp.Count(this=exp.Star()), schema, prefix)
         return counting._replace(union=Union(united_geometry(tree, schema), tree.meta.get("what", "ST_Union")))
-    scope, text = Scope(schema, prefix=prefix), to_sql(tree)
+    scope, text = Bindings(schema, prefix=prefix), to_sql(tree)
     call = scope.rewrite(tree)
     problem = f"Cannot compute {text[:200]!r}"
     [whole] = engine.describe(f"SELECT {to_sql(call)} FROM rows", scope.types, scope.params, problem)
@@ -78,7 +78,7 @@ def _bind_aggregate(tree: exp.Expr, schema: Schema, prefix: str) -> Aggregate:
     return Aggregate(Sql(result, scope.inputs, to_sql(call), scope.params, scope.guards), parts, None, is_plain_list)
 
 
-def _ways_in_parts(call: exp.Expr, scope: Scope, result_type: str) -> Iterator[Parts]:
+def _ways_in_parts(call: exp.Expr, scope: Bindings, result_type: str) -> Iterator[Parts]:
     """DuckDB exports an aggregate's state, and takes it back given the exact types that the function was bound to.
 
     It does not tell those, so the likely ones are tried. A state forgets DISTINCT, order and options.

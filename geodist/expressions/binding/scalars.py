@@ -37,7 +37,7 @@ _OPERATORS: dict[type, str] = {
 
 
 @dataclass
-class Scope:
+class Bindings:
     """The inputs and bound values of one piece of SQL that DuckDB will run."""
 
     schema: Schema
@@ -190,7 +190,7 @@ def _bind_sql(tree: exp.Expr, schema: Schema, text: str) -> Expression:
     aggregate = tree.find(exp.AggFunc)
     if aggregate and function_name(aggregate) in engine.function_names().aggregates:
         raise GeodistError(f"{text[:200]!r} is computed for each row, so it cannot hold aggregates. Use agg.")
-    scope = Scope(schema)
+    scope = Bindings(schema)
     sql = to_sql(scope.rewrite(tree))
     # A WHERE clause refuses aggregates, whose values would depend on the slots.
     query = f"SELECT {sql} FROM rows WHERE ({sql}) IS NULL"

@@ -7,7 +7,7 @@ import shapely
 
 from geodist.errors import explained
 from geodist.geometry.extents import Extent
-from geodist.geometry.joins.pairs import JoinInput, overlapping_pairs
+from geodist.geometry.joins.pairs import ShapeColumn, overlapping_pairs
 from geodist.geometry.joins.predicates import Mask
 from geodist.geometry.wkb import Objects
 from geodist.kernels.distance.between import SLACK, new_stack, pair_distances, widen_box, widen_boxes
@@ -21,7 +21,7 @@ _CROWD = 16  # Candidates for each row.
 _PROBLEM = "GEOS could not measure the distance of a pair of rows"
 
 
-def distances(on_globe: bool, a: JoinInput, rows_a: Ints, b: JoinInput, rows_b: Ints) -> Floats:
+def distances(on_globe: bool, a: ShapeColumn, rows_a: Ints, b: ShapeColumn, rows_b: Ints) -> Floats:
     """NaN where a row is null or empty."""
     found, unsure = _measure(on_globe, a, rows_a, b, rows_b, np.empty(0))
     if unsure.any():
@@ -31,7 +31,7 @@ def distances(on_globe: bool, a: JoinInput, rows_a: Ints, b: JoinInput, rows_b: 
     return found
 
 
-def are_within(on_globe: bool, a: JoinInput, rows_a: Ints, b: JoinInput, rows_b: Ints, limits: Floats) -> Mask:
+def are_within(on_globe: bool, a: ShapeColumn, rows_a: Ints, b: ShapeColumn, rows_b: Ints, limits: Floats) -> Mask:
     """There is one limit, or one for each pair."""
     found, unsure = _measure(on_globe, a, rows_a, b, rows_b, np.maximum(limits, _LEAST_LIMIT) if on_globe else limits)
     if on_globe and (limits < _LEAST_LIMIT).any():
@@ -50,7 +50,7 @@ def are_within(on_globe: bool, a: JoinInput, rows_a: Ints, b: JoinInput, rows_b:
 
 
 def pairs_within(
-    on_globe: bool, left: JoinInput, right: JoinInput, limits: Floats, shrinkings: int = 6
+    on_globe: bool, left: ShapeColumn, right: ShapeColumn, limits: Floats, shrinkings: int = 6
 ) -> Iterator[tuple[Ints, Ints]]:
     """Row numbers in batches of bounded size. There is one limit, or one for each left row; NaN matches nothing."""
     is_one = len(limits) == 1
@@ -95,12 +95,12 @@ def widened(on_globe: bool, extent: Extent, distance: float) -> Extent:
 
 
 def _measure(
-    on_globe: bool, a: JoinInput, rows_a: Ints, b: JoinInput, rows_b: Ints, limits: Floats
+    on_globe: bool, a: ShapeColumn, rows_a: Ints, b: ShapeColumn, rows_b: Ints, limits: Floats
 ) -> tuple[Floats, Mask]:
     found, unsure = np.empty(len(rows_a)), np.empty(len(rows_a), np.uint8)
     pair_distances(on_globe, a.shapes, rows_a, b.shapes, rows_b, limits, new_stack(), found, unsure)
     return found, unsure.view(np.bool_)
 
 
-def _objects(side: JoinInput, rows: Ints) -> Objects:
+def _objects(side: ShapeColumn, rows: Ints) -> Objects:
     return side.objects(rows).all()

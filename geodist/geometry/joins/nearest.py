@@ -6,7 +6,7 @@ import numpy as np
 
 from geodist.geometry.extents import Extent
 from geodist.geometry.joins.distances import are_within, distances
-from geodist.geometry.joins.pairs import JoinInput, holds
+from geodist.geometry.joins.pairs import ShapeColumn, holds
 from geodist.kernels.distance.between import box_gap, gap_for, new_stack
 from geodist.kernels.distance.nearest import Build, Neighbours, Probes, find_nearest, new_scratch, offer_pairs
 from geodist.kernels.jit import Ints, Longs
@@ -25,10 +25,10 @@ class Search(NamedTuple):
 def improve(
     search: Search,
     heaps: Neighbours,
-    ours: JoinInput,
+    ours: ShapeColumn,
     rows: Ints,
     ranges: tuple[Ints, Ints],
-    theirs: JoinInput,
+    theirs: ShapeColumn,
     ranks: Longs,
     source: int,
 ) -> None:

@@ -37,7 +37,7 @@ BATCH_PAIRS = 1 << 17
 _CROWD = 16  # Candidates for each row.
 
 
-class JoinInput(NamedTuple):
+class ShapeColumn(NamedTuple):
     shapes: Shapes
     wkb: Callable[[Ints], pa.Array]  # Of some shapes; asked only for unsure pairs.
     wanted: Flags
@@ -63,7 +63,7 @@ _ALWAYS = Test(np.full(KINDS * KINDS * RELATIONS, YES, np.uint8), 0)
 
 
 def matching_pairs(
-    left: JoinInput, right: JoinInput, predicate: str, owner: Owner | None = None
+    left: ShapeColumn, right: ShapeColumn, predicate: str, owner: Owner | None = None
 ) -> Iterator[tuple[Ints, Ints]]:
     """Row numbers, left and right, in batches of bounded size. With an owner, only the pairs that its slot reports."""
     if not left.wanted_count or not right.wanted_count:
@@ -77,7 +77,7 @@ def matching_pairs(
 
 
 def _probed(
-    left: JoinInput, right: JoinInput, predicate: str, owner: Owner, left_probes: bool
+    left: ShapeColumn, right: ShapeColumn, predicate: str, owner: Owner, left_probes: bool
 ) -> Generator[tuple[Ints, Ints], None, bool]:
     """Returns whether it got to the end. Only a probing row stops at its first partner, so in a crowd it gives up."""
     build, probe = (right, left) if left_probes else (left, right)
@@ -97,11 +97,11 @@ def _probed(
     return True
 
 
-def _side(rows: JoinInput) -> Side:
+def _side(rows: ShapeColumn) -> Side:
     return Side(rows.shapes, rows.wanted, len(rows.wanted), rows.once and not rows.is_screened, dwindles=rows.once)
 
 
-def _settle(predicate: str, a: JoinInput, rows_a: Ints, b: JoinInput, rows_b: Ints) -> Mask:
+def _settle(predicate: str, a: ShapeColumn, rows_a: Ints, b: ShapeColumn, rows_b: Ints) -> Mask:
     """Asks GEOS. A row that needs only one partner tries one first, and the others only if that fails."""
     side, rows = (a, rows_a) if a.once else (b, rows_b)
     if not side.once or side.is_screened:
@@ -116,7 +116,7 @@ def _settle(predicate: str, a: JoinInput, rows_a: Ints, b: JoinInput, rows_b: In
 
 
 def overlapping_pairs(
-    boxes: Shapes, wanted: Flags, other: JoinInput, must_probe: bool, margin: float = 0.0
+    boxes: Shapes, wanted: Flags, other: ShapeColumn, must_probe: bool, margin: float = 0.0
 ) -> Iterator[tuple[Ints, Ints]]:
     """The pairs whose boxes overlap. Only a side that probes saves work by striking rows from `wanted` meanwhile.
 
@@ -132,14 +132,14 @@ def overlapping_pairs(
             yield (build_rows, probe_rows) if order == 1 else (probe_rows, build_rows)
 
 
-def verdicts(predicate: str, a: JoinInput, rows_a: Ints, b: JoinInput, rows_b: Ints) -> Flags:
+def verdicts(predicate: str, a: ShapeColumn, rows_a: Ints, b: ShapeColumn, rows_b: Ints) -> Flags:
     """The kernel's NO, YES or UNSURE for given pairs. It is fastest when b is the larger."""
     found = np.empty(len(rows_a), np.uint8)
     judge_pairs(a.shapes, rows_a, b.shapes, rows_b, kernel_test(predicate), found)
     return found
 
 
-def holds(predicate: str, a: JoinInput, rows_a: Ints, b: JoinInput, rows_b: Ints) -> Mask:
+def holds(predicate: str, a: ShapeColumn, rows_a: Ints, b: ShapeColumn, rows_b: Ints) -> Mask:
     """For given pairs. Null and empty geometries match nothing."""
     found = verdicts(predicate, a, rows_a, b, rows_b)
     if (unsure := found == UNSURE).any():
@@ -163,7 +163,7 @@ def _batches(
             size = QUEUE + 1 if is_wasteful else min(2 * size, BATCH_PAIRS)
 
 
-def _decide(predicate: str, a: JoinInput, rows_a: Ints, b: JoinInput, rows_b: Ints) -> Mask:
+def _decide(predicate: str, a: ShapeColumn, rows_a: Ints, b: ShapeColumn, rows_b: Ints) -> Mask:
     with explained(f"GEOS could not decide {predicate!r} for a pair of rows", shapely.errors.GEOSException):
         return decide(predicate, a.objects(rows_a), b.objects(rows_b))
 

@@ -14,7 +14,7 @@ from geodist.kernels.jit import Ints
 from geodist.kernels.keys.buckets import Buckets, group_rows
 from geodist.kernels.keys.encoding import Keys, count_before
 from geodist.kernels.keys.hash_table import ABSENT, HashedKeys, KeyTable, build_table, find_keys, hashed
-from geodist.operators.base import Held, Operator, Step
+from geodist.operators.base import Build, Operator, Step
 from geodist.operators.joins.side import JoinSide
 from geodist.operators.shuffle.exchange import resolved
 from geodist.partitioning.keys import encode_exactly, has_own_keys
@@ -29,54 +29,54 @@ class Index(NamedTuple):
 
 @dataclass(eq=False)
 class JoinKeys:
-    """Streams one input past the held inputs. A held row can come out alone only if all its partners are streamed."""
+    """Indexes the build side and probes it. A build row can come out alone only if all its partners are here."""
 
-    streamed: Operator
-    held: Sequence[Held]
-    streamed_side: JoinSide
-    held_side: JoinSide
+    probe: Operator
+    build: Sequence[Build]
+    probe_side: JoinSide
+    build_side: JoinSide
     gives_pairs: bool
 
     def batches(self, context: Context) -> Iterator[Batch]:
         hits: dict[int, Mask] = {}
-        builds = resolved(self.held, context)
-        for ours in self.streamed.batches(context):
-            matched = np.zeros(ours.length, np.bool_)
-            keys = hashed_keys(ours, self.streamed_side.keys) if builds else None
-            for number, theirs, index in self._indexed(builds, context):
+        builds = resolved(self.build, context)
+        for probing in self.probe.batches(context):
+            matched = np.zeros(probing.length, np.bool_)
+            keys = hashed_keys(probing, self.probe_side.keys) if builds else None
+            for number, built, index in self._indexed(builds, context):
                 assert keys is not None
                 found = find_keys(index.table, keys)
                 is_found = found != ABSENT
                 matched |= is_found
-                if self.held_side.lone:
-                    hits.setdefault(number, np.zeros(theirs.length + 1, np.bool_))[found[is_found]] = True
+                if self.build_side.unpaired:
+                    hits.setdefault(number, np.zeros(built.length + 1, np.bool_))[found[is_found]] = True
                 if self.gives_pairs and is_found.any():
-                    yield from self._pairs(ours, theirs, index, found, is_found)
-            yield from self.streamed_side.lone_rows(ours, matched)
-        if self.held_side.lone:
-            for number, theirs, index in self._indexed(builds, context):
+                    yield from self._pairs(probing, built, index, found, is_found)
+            yield from self.probe_side.unpaired_rows(probing, matched)
+        if self.build_side.unpaired:
+            for number, built, index in self._indexed(builds, context):
                 # A row with a null key has no first row, and so reads the spare False at the end.
-                hit = hits.get(number, np.zeros(theirs.length + 1, np.bool_))
-                yield from self.held_side.lone_rows(theirs, hit[index.table.first_rows])
+                hit = hits.get(number, np.zeros(built.length + 1, np.bool_))
+                yield from self.build_side.unpaired_rows(built, hit[index.table.first_rows])
 
-    def _pairs(self, ours: Batch, theirs: Batch, index: Index, found: Ints, is_found: Mask) -> Iterator[Batch]:
-        ours, theirs = ours.renamed(self.streamed_side.outputs), theirs.renamed(self.held_side.outputs)
-        if not ours.columns and not theirs.columns:
+    def _pairs(self, probing: Batch, built: Batch, index: Index, found: Ints, is_found: Mask) -> Iterator[Batch]:
+        probing, built = probing.renamed(self.probe_side.outputs), built.renamed(self.build_side.outputs)
+        if not probing.columns and not built.columns:
             # Only counted, so even a key with a huge product of rows takes no time.
             count = int(
                 np.count_nonzero(is_found) if index.groups is None else sizes_of(index.groups, found[is_found]).sum()
             )
             yield from (Batch(min(_COUNTED_ROWS, count - start), {}) for start in range(0, count, _COUNTED_ROWS))
         elif index.groups is None:
-            yield ours.where(is_found).beside(theirs.take(found[is_found]))
+            yield probing.where(is_found).beside(built.take(found[is_found]))
         else:
             for rows, positions in expand(index.groups, found[is_found], np.flatnonzero(is_found).astype(np.int32)):
-                yield ours.take(positions).beside(theirs.take(rows))
+                yield probing.take(positions).beside(built.take(rows))
 
-    def _indexed(self, builds: Sequence[Held], context: Context) -> Iterator[tuple[int, Batch, Index]]:
-        names = self.held_side.keys
-        for number, held in enumerate(builds):
-            for batch, index in held.load(context, lambda batch: (batch, key_index(batch, names))):
+    def _indexed(self, builds: Sequence[Build], context: Context) -> Iterator[tuple[int, Batch, Index]]:
+        names = self.build_side.keys
+        for number, build in enumerate(builds):
+            for batch, index in build.load(context, lambda batch: (batch, key_index(batch, names))):
                 yield number, batch, index
 
 
@@ -87,7 +87,7 @@ class SmallerSideBuilds:
     choices: tuple[JoinKeys, JoinKeys]
 
     def batches(self, context: Context) -> Iterator[Batch]:
-        cheaper = min(self.choices, key=lambda join: sum(build.bytes for build in resolved(join.held, context)))
+        cheaper = min(self.choices, key=lambda join: sum(build.bytes for build in resolved(join.build, context)))
         return cheaper.batches(context)
 
 

@@ -1,4 +1,4 @@
-"""The nearest join within one task. Each streamed row meets the held inputs, the closest first, while any may help."""
+"""The nearest join within one task. Each probe row meets the build inputs, the closest first, while any may help."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,24 +15,23 @@ from geodist.cancelling import until_cancelled
 from geodist.geometry import wkb
 from geodist.geometry.extents import extent_of, take_boxes
 from geodist.geometry.joins.nearest import Search, gap_between, improve, may_be_within
-from geodist.geometry.joins.pairs import JoinInput
+from geodist.geometry.joins.pairs import ShapeColumn
 from geodist.kernels.distance.nearest import Neighbours, no_neighbours
 from geodist.kernels.index.shapes import EMPTY, Shapes
 from geodist.kernels.jit import Ints, Longs
 from geodist.kernels.keys.buckets import group_rows
 from geodist.kernels.keys.hash_table import ABSENT, KeyTable, find_keys
-from geodist.operators.base import Operator
+from geodist.operators.base import Build, Operator
 from geodist.operators.joins.hash import hashed_keys, key_index
 from geodist.operators.joins.side import JoinSide
-from geodist.operators.joins.spatial import Nearby
 from geodist.operators.joins.ties import ranks_of
 
-_HELD_NEIGHBOURS = 1 << 17
+_NEIGHBOURS_AT_ONCE = 1 << 17
 _HEAP = 64  # Rows in one place, beyond which it pays to drop those that can never be chosen.
 
 
 class _Order(NamedTuple):
-    """A held batch as the search wants it: only its own rows, by key and then in Hilbert order."""
+    """A build batch as the search wants it: only its own rows, by key and then in Hilbert order."""
 
     positions: Ints
     ranks: Longs
@@ -42,26 +41,26 @@ class _Order(NamedTuple):
 
 class _Candidates(NamedTuple):
     batch: Batch
-    side: JoinInput
+    side: ShapeColumn
     order: _Order
     keys: KeyTable | None
 
 
 @dataclass(eq=False)
 class JoinNearest:
-    streamed: Operator
-    nearby: Sequence[Nearby]
-    streamed_side: JoinSide
-    held_side: JoinSide
-    held_names: tuple[str, ...]  # All of them, since they decide ties.
+    probe: Operator
+    nearby: Sequence[Build]
+    probe_side: JoinSide
+    build_side: JoinSide
+    build_names: tuple[str, ...]  # All of them, since they decide ties.
     search: Search
     distance_name: str | None
     gives_pairs: bool
 
     def batches(self, context: Context) -> Iterator[Batch]:
-        step = max(_HELD_NEIGHBOURS // self.search.k, 1)
-        for batch in self.streamed.batches(context):
-            values = self._geometry(batch, self.streamed_side)
+        step = max(_NEIGHBOURS_AT_ONCE // self.search.k, 1)
+        for batch in self.probe.batches(context):
+            values = self._geometry(batch, self.probe_side)
             index, side = values.block.index(values.name), Matchable(values).input
             shapes = np.arange(batch.length, dtype=np.int32) if values.rows is None else values.rows
             shapes = shapes if index.ranks is None else index.ranks[shapes]
@@ -70,48 +69,48 @@ class JoinNearest:
             matched = np.zeros(batch.length, np.bool_)
             for start in until_cancelled(range(0, len(positions), step)):
                 run = positions[start : start + step]
-                ours = batch.take(run)
-                heaps, sources = self._search(ours, side, shapes[run], context)
-                if self.streamed_side.lone:
+                probing = batch.take(run)
+                heaps, sources = self._search(probing, side, shapes[run], context)
+                if self.probe_side.unpaired:
                     matched[run] = heaps.sources.reshape(len(run), -1).max(axis=1) >= 0
                 if self.gives_pairs:
-                    yield from self._pairs(ours.renamed(self.streamed_side.outputs), heaps, sources)
-            yield from self.streamed_side.lone_rows(batch, matched)
+                    yield from self._pairs(probing.renamed(self.probe_side.outputs), heaps, sources)
+            yield from self.probe_side.unpaired_rows(batch, matched)
 
     def _search(
-        self, ours: Batch, side: JoinInput, shapes: Ints, context: Context
+        self, probing: Batch, side: ShapeColumn, shapes: Ints, context: Context
     ) -> tuple[Neighbours, list[_Candidates]]:
-        search, names = self.search, self.streamed_side.keys
+        search, names = self.search, self.probe_side.keys
         heaps = no_neighbours(len(shapes), search.k, search.limit)
         sources: list[_Candidates] = []
         extent = extent_of(take_boxes(side.shapes.boxes, slice(shapes[0], shapes[-1] + 1)))
-        keys = hashed_keys(ours, names) if names else None
+        keys = hashed_keys(probing, names) if names else None
         for gap, _, number in sorted(
-            (*gap_between(search.on_globe, extent, e), i) for i, (_, e) in enumerate(self.nearby)
+            (*gap_between(search.on_globe, extent, each.extent), i) for i, each in enumerate(self.nearby)
         ):
             if not may_be_within(search.on_globe, gap, heaps.distances[:: search.k].max()):
                 break
-            for theirs in self.nearby[number].held.load(context, self._candidates):
-                starts, stops = np.zeros_like(shapes), np.full_like(shapes, len(theirs.order.ranks))
-                if keys is not None and theirs.keys is not None and theirs.order.key_starts is not None:
-                    found = find_keys(theirs.keys, keys)
-                    starts, stops = (theirs.order.key_starts[found + i].astype(np.int32) for i in (0, 1))
+            for built in self.nearby[number].load(context, self._candidates):
+                starts, stops = np.zeros_like(shapes), np.full_like(shapes, len(built.order.ranks))
+                if keys is not None and built.keys is not None and built.order.key_starts is not None:
+                    found = find_keys(built.keys, keys)
+                    starts, stops = (built.order.key_starts[found + i].astype(np.int32) for i in (0, 1))
                     stops[found == ABSENT] = 0
-                improve(search, heaps, side, shapes, (starts, stops), theirs.side, theirs.order.ranks, len(sources))
-                sources.append(theirs)
+                improve(search, heaps, side, shapes, (starts, stops), built.side, built.order.ranks, len(sources))
+                sources.append(built)
         return heaps, sources
 
-    def _pairs(self, ours: Batch, heaps: Neighbours, sources: list[_Candidates]) -> Iterator[Batch]:
-        for number, theirs in enumerate(sources):
+    def _pairs(self, probing: Batch, heaps: Neighbours, sources: list[_Candidates]) -> Iterator[Batch]:
+        for number, built in enumerate(sources):
             is_theirs = heaps.sources == number
             if not (count := int(np.count_nonzero(is_theirs))):
                 continue
             chosen = slice(None) if count == len(is_theirs) else np.flatnonzero(is_theirs)
             pairs = Batch(count, {})
-            if ours.columns:
-                pairs = ours.take(np.arange(len(is_theirs), dtype=np.int32)[chosen] // heaps.k)
-            if outputs := self.held_side.outputs:
-                pairs = pairs.beside(theirs.batch.renamed(outputs).take(theirs.order.positions[heaps.rows[chosen]]))
+            if probing.columns:
+                pairs = probing.take(np.arange(len(is_theirs), dtype=np.int32)[chosen] // heaps.k)
+            if outputs := self.build_side.outputs:
+                pairs = pairs.beside(built.batch.renamed(outputs).take(built.order.positions[heaps.rows[chosen]]))
             if self.distance_name is not None:
                 pairs = pairs.beside(Batch(count, {self.distance_name: Values.of(pa.array(heaps.distances[chosen]))}))
             yield pairs
@@ -120,22 +119,22 @@ class JoinNearest:
         return on_the_map(batch.columns[side.geometry]) if self.search.on_globe else batch.columns[side.geometry]
 
     def _candidates(self, batch: Batch) -> _Candidates:
-        values, names = self._geometry(batch, self.held_side), self.held_side.keys
+        values, names = self._geometry(batch, self.build_side), self.build_side.keys
         keys = key_index(batch, names).table if names else None
-        form = f"nearest {self.held_side.geometry!r} {names} {self.search.k} {self.search.on_globe}"
-        order = batch.derive(form, self.held_names, lambda: self._order(batch, values, keys))
+        form = f"nearest {self.build_side.geometry!r} {names} {self.search.k} {self.search.on_globe}"
+        order = batch.derive(form, self.build_names, lambda: self._order(batch, values, keys))
         shapes = order.shapes or values.block.index(values.name).shapes
         one = Batch(batch.length, {"": values})
-        side = JoinInput(shapes, lambda rows: one.take(order.positions[rows]).array(""), np.empty(0, np.uint8), 0)
+        side = ShapeColumn(shapes, lambda rows: one.take(order.positions[rows]).array(""), np.empty(0, np.uint8), 0)
         return _Candidates(batch, side, order, keys)
 
     def _order(self, batch: Batch, values: Values, keys: KeyTable | None) -> _Order:
         values = values if values.rows is None else Values.of(values.array())
-        index, ranks = values.block.index(values.name), ranks_of(batch, self.held_names)
+        index, ranks = values.block.index(values.name), ranks_of(batch, self.build_names)
         positions = whole = index.rows_of(np.arange(batch.length, dtype=np.int32))
         x, y = index.shapes.boxes[:2]
         if ((x[_HEAP:] == x[:-_HEAP]) & (y[_HEAP:] == y[:-_HEAP])).any():
-            twins = ranks_of(batch, (self.held_side.geometry, *self.held_side.keys))
+            twins = ranks_of(batch, (self.build_side.geometry, *self.build_side.keys))
             by_twin = np.lexsort((ranks, twins))
             is_useful = np.ones(batch.length, np.bool_)
             is_useful[by_twin[self.search.k :]] = twins[by_twin[self.search.k :]] != twins[by_twin[: -self.search.k]]
@@ -144,7 +143,7 @@ class JoinNearest:
         if keys is not None:
             by_key, key_starts = group_rows(keys.first_rows[positions], batch.length)
             positions = positions[by_key]
-        shapes = index.shapes if values.block is not batch.columns[self.held_side.geometry].block else None
+        shapes = index.shapes if values.block is not batch.columns[self.build_side.geometry].block else None
         if positions is not whole:
             shapes = wkb.to_shapes(values.array().take(positions), "a side of a nearest join")
         return _Order(positions, ranks[positions], shapes, key_starts)

@@ -1,4 +1,4 @@
-"""Operators that need the overlap of each streamed row with its partners: overlays, and the largest overlap."""
+"""Operators that need the overlap of each probe row with its partners: overlays, and the largest overlap."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ from geodist.kernels.index.shapes import EMPTY, IRREGULAR, LINES
 from geodist.kernels.jit import Flags, Floats, Ints, Longs
 from geodist.kernels.predicates.join import YES
 from geodist.operators.base import Operator, Step
-from geodist.operators.joins.spatial import Match, Meeting
+from geodist.operators.joins.spatial import Match, PartitionPair
 from geodist.operators.joins.ties import ranks_of
 
 _VERTICES_AT_ONCE = 1 << 20
@@ -45,7 +45,7 @@ class Repair(Step):
         valid, changed = measuring.mended(values, "valid", lambda: np.ones(size, np.bool_), made_valid)
         if self.counted_in is not None:
             rows = changed if values.rows is None else values.rows[np.isin(values.rows, changed)]
-            context.tallies["overlay", "repaired"] += int(
+            context.metrics["overlay", "repaired"] += int(
                 meeting(values._replace(rows=rows).boxes(), self.counted_in).sum()
             )
         return batch.beside(Batch(batch.length, {self.column: valid}))
@@ -67,11 +67,11 @@ class KeepDimensions(Step):
 
 
 @dataclass(eq=False)
-class OverlayPieces:
-    """Both sides are valid. Only the left side streams for what is in common; all partners are held."""
+class OverlayPartitions:
+    """Both sides are valid. Only the left side probes for what is in common, and the task has all its partners."""
 
-    streamed: Operator
-    meeting: Meeting
+    probe: Operator
+    pair: PartitionPair
     output: str | None  # The result's geometry column, if it is needed.
     gives_common: bool
     gives_rest: bool
@@ -79,26 +79,26 @@ class OverlayPieces:
     crs: Crs
 
     def batches(self, context: Context) -> Iterator[Batch]:
-        for batch in self.streamed.batches(context):
-            geometry = batch.columns[self.meeting.streamed.geometry]
+        for batch in self.probe.batches(context):
+            geometry = batch.columns[self.pair.probe.geometry]
             # Rows with nothing left: empty ones, and then those that lie in a partner.
             is_gone: Mask = _kinds(geometry) == EMPTY
             crossing: list[Match] = []
-            for theirs, positions, partners in self.meeting.matches(batch, context):
-                ours, others = batch.take(positions), theirs.take(partners)
-                inside = _surely_inside(self._geometry(ours), self._other(others))
+            for built, positions, partners in self.pair.matches(batch, context):
+                probing, others = batch.take(positions), built.take(partners)
+                inside = _surely_inside(self._geometry(probing), self._other(others))
                 if self.gives_common:
-                    yield from self._common(ours, others, inside)
+                    yield from self._common(probing, others, inside)
                 if self.gives_rest:
                     is_gone[positions[inside]] = True
-                    crossing.append((theirs, positions[~inside], partners[~inside]))
+                    crossing.append((built, positions[~inside], partners[~inside]))
             if self.gives_rest:
                 yield from self._rest(batch, is_gone, crossing)
 
-    def _common(self, ours: Batch, theirs: Batch, inside: Mask) -> Iterator[Batch]:
-        pairs = ours.renamed(self.meeting.streamed.outputs)
-        pairs = pairs.beside(theirs.renamed(self.meeting.held.outputs))
-        a, b = self._geometry(ours), self._other(theirs)
+    def _common(self, probing: Batch, built: Batch, inside: Mask) -> Iterator[Batch]:
+        pairs = probing.renamed(self.pair.probe.outputs)
+        pairs = pairs.beside(built.renamed(self.pair.build.outputs))
+        a, b = self._geometry(probing), self._other(built)
         around = ~inside
         around[around] = _surely_inside(b.at(around), a.at(around))
         inside, around = _unchanged(a, inside), _unchanged(b, around)
@@ -115,25 +115,25 @@ class OverlayPieces:
             yield from self._pieces(pairs.take(run), pieces, first)
 
     def _rest(self, batch: Batch, is_gone: Mask, crossing: list[Match]) -> Iterator[Batch]:
-        side = self.meeting.streamed
+        side = self.pair.probe
         counts = _partner_counts(batch, crossing) * ~is_gone
-        [lone] = side.lone_rows(batch, np.zeros(batch.length, np.bool_))
+        [unpaired] = side.unpaired_rows(batch, np.zeros(batch.length, np.bool_))
         whole = ~is_gone & (counts == 0)
-        yield from self._with(lone.where(whole), self._geometry(batch).at(whole))
+        yield from self._with(unpaired.where(whole), self._geometry(batch).at(whole))
         cut = np.flatnonzero(counts).astype(np.int32)
         weights = _vertices(self._geometry(batch)) + counts * _OBJECT_VERTICES
-        for theirs, positions, partners in crossing:
-            np.add.at(weights, positions, _vertices(self._other(theirs).at(partners)))
+        for built, positions, partners in crossing:
+            np.add.at(weights, positions, _vertices(self._other(built).at(partners)))
         for places in _bounded(weights[cut]):
             run, others, owners = cut[places], [], []
-            for theirs, positions, partners in crossing:
+            for built, positions, partners in crossing:
                 here = (run[0] <= positions) & (positions <= run[-1]) & ~is_gone[positions]
-                others.append(_objects(self._other(theirs).at(partners[here])))
+                others.append(_objects(self._other(built).at(partners[here])))
                 owners.append(run.searchsorted(positions[here]))
             sources = _objects(self._geometry(batch).at(run))
             with explained(_PROBLEM, shapely.errors.GEOSException):
                 pieces = without(sources, np.concatenate(others), np.concatenate(owners).astype(np.int32))
-            yield from self._pieces(lone.take(run), pieces, sources)
+            yield from self._pieces(unpaired.take(run), pieces, sources)
 
     def _pieces(self, rows: Batch, pieces: Objects, sources: Objects) -> Iterator[Batch]:
         pieces = of_dimension(pieces, sources) if self.keeps_dimension else pieces
@@ -144,54 +144,54 @@ class OverlayPieces:
         if rows.length:
             yield rows if self.output is None else rows.beside(Batch(rows.length, {self.output: geometry}))
 
-    def _geometry(self, ours: Batch) -> Values:
-        return ours.columns[self.meeting.streamed.geometry]
+    def _geometry(self, probing: Batch) -> Values:
+        return probing.columns[self.pair.probe.geometry]
 
-    def _other(self, theirs: Batch) -> Values:
-        return theirs.columns[self.meeting.held.geometry]
+    def _other(self, built: Batch) -> Values:
+        return built.columns[self.pair.build.geometry]
 
 
 @dataclass(eq=False)
 class JoinLargestOverlap:
-    """Each streamed row with one partner: by the area in common, then the length, then the number of points."""
+    """Each probe row with one partner: by the area in common, then the length, then the number of points."""
 
-    streamed: Operator
-    meeting: Meeting
-    held_names: tuple[str, ...]  # All of them, since they decide ties.
+    probe: Operator
+    pair: PartitionPair
+    build_names: tuple[str, ...]  # All of them, since they decide ties.
     crs: Crs
 
     def batches(self, context: Context) -> Iterator[Batch]:
-        side = self.meeting.streamed
-        for batch in self.streamed.batches(context):
-            matches = list(self.meeting.matches(batch, context))
+        side = self.pair.probe
+        for batch in self.probe.batches(context):
+            matches = list(self.pair.matches(batch, context))
             counts = _partner_counts(batch, matches)
             contested = [
-                (theirs, positions[rivals], partners[rivals])
-                for theirs, positions, partners in matches
+                (built, positions[rivals], partners[rivals])
+                for built, positions, partners in matches
                 for rivals in [counts[positions] > 1]
             ]
             winners = self._winners(batch, contested) if counts.max() > 1 else [np.empty(0, np.bool_)] * len(matches)
-            for (theirs, positions, partners), wins in zip(matches, winners, strict=True):
+            for (built, positions, partners), wins in zip(matches, winners, strict=True):
                 kept = counts[positions] == 1
                 kept[~kept] = wins
                 if kept.any():
-                    others = theirs.renamed(self.meeting.held.outputs).take(partners[kept])
+                    others = built.renamed(self.pair.build.outputs).take(partners[kept])
                     yield batch.renamed(side.outputs).take(positions[kept]).beside(others)
-            yield from side.lone_rows(batch, counts > 0)
+            yield from side.unpaired_rows(batch, counts > 0)
 
     def _winners(self, batch: Batch, matches: list[Match]) -> list[Mask]:
         ranks, sizes = [], []
-        for theirs, ours, partners in (match for match in matches if len(match[1])):
+        for built, probing, partners in (match for match in matches if len(match[1])):
             distinct, places = np.unique(partners, return_inverse=True)
-            ranks.append(ranks_of(theirs.take(distinct), self.held_names)[places])
-            a, b = batch.columns[self.meeting.streamed.geometry], theirs.columns[self.meeting.held.geometry]
-            a, b = a.at(ours), b.at(partners)
+            ranks.append(ranks_of(built.take(distinct), self.build_names)[places])
+            a, b = batch.columns[self.pair.probe.geometry], built.columns[self.pair.build.geometry]
+            a, b = a.at(probing), b.at(partners)
             sizes += [self._sizes(a.at(run), b.at(run)) for run in _bounded(_vertices(a))]
-        positions = np.concatenate([ours for _, ours, _ in matches])
+        positions = np.concatenate([probing for _, probing, _ in matches])
         order = np.lexsort((np.concatenate(ranks), *-np.concatenate(sizes, axis=1)[::-1], positions))
         wins = np.empty(len(order), np.bool_)
         wins[order] = np.diff(positions[order], prepend=-1) != 0
-        return np.split(wins, np.cumsum([len(ours) for _, ours, _ in matches[:-1]], dtype=np.int64))
+        return np.split(wins, np.cumsum([len(probing) for _, probing, _ in matches[:-1]], dtype=np.int64))
 
     def _sizes(self, a: Values, b: Values) -> Floats:
         with explained(_PROBLEM, shapely.errors.GEOSException):

@@ -8,21 +8,21 @@ import pyarrow as pa
 from geodist.batches.batch import Batch, Values
 from geodist.geometry.joins.predicates import Mask
 
-Lone = Literal["matched", "unmatched"] | None
+Unpaired = Literal["matched", "unmatched"] | None
 
 
 class JoinSide(NamedTuple):
     keys: tuple[str, ...]
     outputs: Mapping[str, str]  # The column behind each output that this side gives to a pair.
-    lone: Lone  # Which of its rows come out once, with no partner.
-    lone_outputs: Mapping[str, str]
-    blanks: Mapping[str, pa.DataType]  # The outputs that are null in those rows.
+    unpaired: Unpaired  # Which of its rows come out once, with no partner.
+    unpaired_outputs: Mapping[str, str]
+    null_columns: Mapping[str, pa.DataType]  # The outputs that are null in those rows.
     is_left: bool
     geometry: str  # Empty if it has none.
 
-    def lone_rows(self, batch: Batch, matched: Mask) -> Iterator[Batch]:
-        if self.lone is not None:
-            rows = batch.renamed(self.lone_outputs).where(matched if self.lone == "matched" else ~matched)
-            nulls = {name: Values.repeating(pa.nulls(1, kind), rows.length) for name, kind in self.blanks.items()}
+    def unpaired_rows(self, batch: Batch, matched: Mask) -> Iterator[Batch]:
+        if self.unpaired is not None:
+            rows = batch.renamed(self.unpaired_outputs).where(matched if self.unpaired == "matched" else ~matched)
+            nulls = {name: Values.repeating(pa.nulls(1, kind), rows.length) for name, kind in self.null_columns.items()}
             if rows.length:
                 yield rows.beside(Batch(rows.length, nulls))

@@ -1,4 +1,4 @@
-"""The spatial join within one task: one input streams past the held inputs that it may meet."""
+"""The spatial join within one task: each batch of the probe side meets the build inputs near it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,27 +13,22 @@ from geodist.batches.context import Context
 from geodist.batches.measuring import on_the_map, within_distance
 from geodist.batches.pairs import Matchable, Pairs, as_positions, matching_positions
 from geodist.errors import GeodistError
-from geodist.geometry.extents import Extent, extent_of, meet
+from geodist.geometry.extents import extent_of, meet
 from geodist.geometry.joins.distances import pairs_within, widened
 from geodist.geometry.units import Distance
 from geodist.kernels.jit import Floats, Ints
 from geodist.kernels.keys.hash_table import ABSENT, KeyTable, find_keys
 from geodist.kernels.predicates.join import Owner
-from geodist.operators.base import Held, Operator, Step
+from geodist.operators.base import Build, Operator, Step
 from geodist.operators.joins.hash import hashed_keys, key_index
 from geodist.operators.joins.side import JoinSide
 
-Match = tuple[Batch, Ints, Ints]  # A held batch, positions in the streamed batch, and their partners in the held one.
+Match = tuple[Batch, Ints, Ints]  # A build batch, positions in the probe batch, and their partners in the build one.
 
 
 class Reach(NamedTuple):
     distance: Distance
     column: str | None = None  # Of the left side. It multiplies the distance, row by row.
-
-
-class Nearby(NamedTuple):
-    held: Held
-    extent: Extent
 
 
 @dataclass(eq=False)
@@ -91,40 +86,40 @@ class _Indexed:
 
 
 @dataclass(eq=False)
-class Meeting:
-    """Finds the partners of streamed rows among held ones."""
+class PartitionPair:
+    """Finds the partners of probe rows among build ones."""
 
-    nearby: Sequence[Nearby]
-    streamed: JoinSide
-    held: JoinSide
+    nearby: Sequence[Build]
+    probe: JoinSide
+    build: JoinSide
     predicate: str
     reach: Reach | None = None
     owner: Owner | None = None
 
     def matches(self, batch: Batch, context: Context, once: bool = False) -> Iterator[Match]:
         """With `once`, a row that has a partner need not get its others."""
-        keys = self.streamed.keys
+        keys = self.probe.keys
         if not self.nearby:
             return
-        ours = _Indexed(self.streamed, self.reach, batch, once)
-        window = ours.geometry.input.extent
-        if len(self.nearby) > 1 and ours.values.rows is not None:
-            window = extent_of(ours.values.boxes())
+        probing = _Indexed(self.probe, self.reach, batch, once)
+        window = probing.geometry.input.extent
+        if len(self.nearby) > 1 and probing.values.rows is not None:
+            window = extent_of(probing.values.boxes())
         if self.reach:
-            window = widened(self.reach.distance.on_globe, window, ours.farthest)
-        our_keys = hashed_keys(batch, keys) if keys else None
-        for held, _ in (each for each in self.nearby if meet(each.extent, window)):
-            for theirs in held.load(context, partial(_Indexed, self.held, self.reach)):
-                pairs = self._pairs(ours, theirs)
-                if our_keys is not None:
-                    table = theirs.keys
-                    pairs = _with_equal_keys(pairs, find_keys(table, our_keys), table.first_rows)
+            window = widened(self.reach.distance.on_globe, window, probing.farthest)
+        probe_keys = hashed_keys(batch, keys) if keys else None
+        for build in (each for each in self.nearby if meet(each.extent, window)):
+            for built in build.load(context, partial(_Indexed, self.build, self.reach)):
+                pairs = self._pairs(probing, built)
+                if probe_keys is not None:
+                    table = built.keys
+                    pairs = _with_equal_keys(pairs, find_keys(table, probe_keys), table.first_rows)
                 for positions, partners in pairs:
-                    ours.note_matched(positions)
-                    yield theirs.batch, positions, partners
+                    probing.note_matched(positions)
+                    yield built.batch, positions, partners
 
-    def _pairs(self, ours: _Indexed, theirs: _Indexed) -> Pairs:
-        left, right = (ours, theirs) if self.streamed.is_left else (theirs, ours)
+    def _pairs(self, probing: _Indexed, built: _Indexed) -> Pairs:
+        left, right = (probing, built) if self.probe.is_left else (built, probing)
         if self.reach is None:
             pairs = matching_positions(left.geometry, right.geometry, self.predicate, self.owner)
         else:
@@ -132,41 +127,41 @@ class Meeting:
             pairs = as_positions(left.geometry, right.geometry, shapes)
             if left.row_limits is not None:
                 pairs = _within_own_limits(pairs, left, right, left.row_limits, self.reach.distance.on_globe)
-        return pairs if self.streamed.is_left else ((second, first) for first, second in pairs)
+        return pairs if self.probe.is_left else ((second, first) for first, second in pairs)
 
 
 @dataclass(eq=False)
-class JoinPieces:
-    """If streamed rows are to come out alone, all their partners must be held."""
+class JoinPartitions:
+    """If probe rows are to come out alone, the build side must have all their partners."""
 
-    streamed: Operator
-    meeting: Meeting
+    probe: Operator
+    pair: PartitionPair
     gives_pairs: bool
 
     def batches(self, context: Context) -> Iterator[Batch]:
-        side, held_side = self.meeting.streamed, self.meeting.held
-        for batch in self.streamed.batches(context):
-            ours, matched = batch.renamed(side.outputs), np.zeros(batch.length if side.lone else 0, np.bool_)
-            for theirs, positions, partners in self.meeting.matches(batch, context, once=not self.gives_pairs):
-                if side.lone:
+        side, build_side = self.pair.probe, self.pair.build
+        for batch in self.probe.batches(context):
+            probing, matched = batch.renamed(side.outputs), np.zeros(batch.length if side.unpaired else 0, np.bool_)
+            for built, positions, partners in self.pair.matches(batch, context, once=not self.gives_pairs):
+                if side.unpaired:
                     matched.put(positions, True)
                 if self.gives_pairs:
-                    yield ours.take(positions).beside(theirs.renamed(held_side.outputs).take(partners))
-            yield from side.lone_rows(batch, matched)
+                    yield probing.take(positions).beside(built.renamed(build_side.outputs).take(partners))
+            yield from side.unpaired_rows(batch, matched)
 
 
-def _with_equal_keys(pairs: Pairs, ours: Ints, theirs: Ints) -> Pairs:
-    """Each key is given as the first held row that has it."""
+def _with_equal_keys(pairs: Pairs, probing: Ints, built: Ints) -> Pairs:
+    """Each key is given as the first build row that has it."""
     for positions, partners in pairs:
-        keys = ours[positions]
-        if (equal := (keys == theirs[partners]) & (keys != ABSENT)).any():
+        keys = probing[positions]
+        if (equal := (keys == built[partners]) & (keys != ABSENT)).any():
             yield positions[equal], partners[equal]
 
 
 def _within_own_limits(pairs: Pairs, left: _Indexed, right: _Indexed, limits: Floats, on_globe: bool) -> Pairs:
-    for ours, theirs in pairs:
-        if (kept := within_distance(left.values.at(ours), right.values.at(theirs), limits[ours], on_globe)).any():
-            yield ours[kept], theirs[kept]
+    for probing, built in pairs:
+        if (kept := within_distance(left.values.at(probing), right.values.at(built), limits[probing], on_globe)).any():
+            yield probing[kept], built[kept]
 
 
 def _distances(batch: Batch, column: str) -> Floats:

@@ -8,7 +8,7 @@ from typing import Any
 from geodist.batches.batch import Batch
 from geodist.batches.context import Context
 from geodist.batches.sizes import bounded
-from geodist.operators.base import Held
+from geodist.operators.base import Build
 from geodist.operators.scans import Chain, ReadSegments
 from geodist.operators.sinks import Spilled
 
@@ -28,7 +28,7 @@ class ReadExchange:
     output: ExchangeOutput
     bucket: int
     batch_bytes: int | None  # None if all rows must be in one batch.
-    _parts: list[Held] | None = None
+    _parts: list[Build] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A task needs only its own bucket."""
@@ -39,12 +39,12 @@ class ReadExchange:
     def batches(self, context: Context) -> Iterator[Batch]:
         return Chain([part.operator for part in self.parts(context)]).batches(context)
 
-    def parts(self, context: Context) -> list[Held]:
+    def parts(self, context: Context) -> list[Build]:
         """One batch each."""
         if self._parts is None:
             buckets = context.exchanges[self.output.key] if self.output.buckets is None else self.output.buckets
             self._parts = [
-                Held(ReadSegments([each.segment for each in run]), sum(each.bytes for each in run))
+                Build(ReadSegments([each.segment for each in run]), sum(each.bytes for each in run))
                 for run in in_batches(buckets.get(self.bucket, ()), self.batch_bytes)
             ]
         return self._parts
@@ -56,7 +56,7 @@ def in_batches(spilled: Sequence[Spilled], batch_bytes: int | None) -> list[Sequ
     return list(bounded(((each, each.segment.rows, each.bytes) for each in spilled), batch_bytes))
 
 
-def resolved(builds: Sequence[Held], context: Context) -> list[Held]:
+def resolved(builds: Sequence[Build], context: Context) -> list[Build]:
     """A join's build side with one batch in each part. How many an exchange gives is known only now."""
     return [
         part

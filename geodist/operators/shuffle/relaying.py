@@ -13,7 +13,7 @@ from geodist.geometry.schema import Column, Schema
 from geodist.kernels.keys.buckets import Buckets, group_rows
 from geodist.operators.base import Operator
 from geodist.operators.sinks import spill_bytes
-from geodist.partitioning.base import Partitioning, Rows
+from geodist.partitioning.base import Partitioning, RowSource
 
 _BUCKET = "__geodist_bucket"
 
@@ -48,5 +48,5 @@ class ByNotedBucket(Partitioning):
     slots: int
     together: int  # So many buckets in a row go to one.
 
-    def route(self, rows: Rows, schema: Schema, first_row: int) -> Buckets:
+    def route(self, rows: RowSource, schema: Schema, first_row: int) -> Buckets:
         return group_rows(rows.array(_BUCKET).to_numpy() // self.together, 2 * self.slots)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from geodist.batches.sizes import weight
 from geodist.errors import GeodistError
 from geodist.logical.join_nodes import KeyJoin
-from geodist.operators.base import Held
+from geodist.operators.base import Build
 from geodist.operators.joins.hash import JoinKeys, SmallerSideBuilds
 from geodist.operators.joins.side import JoinSide
 from geodist.operators.shuffle.exchange import ReadExchange
@@ -112,11 +112,11 @@ async def _moved(side: JoinInput, target: KeyPartitioning, planner: Planner) -> 
 
 
 def _joined(
-    slot: int, probes: Sequence[Partition], builds: list[Held], sides: tuple[JoinSide, JoinSide], pairs: bool
+    slot: int, probes: Sequence[Partition], builds: list[Build], sides: tuple[JoinSide, JoinSide], pairs: bool
 ) -> Partition:
     size, build_size = sum(each.bytes for each in probes), sum(each.bytes for each in builds)
     operator = JoinKeys(chained(probes), builds, *sides, pairs)
-    return one_partition(operator, slot, probes, build_size if sides[1].lone else min(size, build_size))
+    return one_partition(operator, slot, probes, build_size if sides[1].unpaired else min(size, build_size))
 
 
 def _slot_by_slot(a: JoinInput, b: JoinInput, pairs: bool, planner: Planner) -> list[Partition]:
@@ -135,9 +135,9 @@ def _slot_by_slot(a: JoinInput, b: JoinInput, pairs: bool, planner: Planner) -> 
                 JoinKeys(chained(few), probe.builds(planner, many), build.side, probe.side, pairs),
             )
             partitions.append(_joined(slot, many, builds, sides, pairs)._replace(operator=SmallerSideBuilds(choices)))
-        elif build.side.lone and (many or build.side.lone == "unmatched"):
+        elif build.side.unpaired and (many or build.side.unpaired == "unmatched"):
             partitions.append(_joined(slot, many, builds, sides, pairs))
-        elif few or probe.side.lone == "unmatched":
+        elif few or probe.side.unpaired == "unmatched":
             partitions += [_joined(slot, [each], builds, sides, pairs) for each in many]
     return partitions
 
@@ -151,16 +151,20 @@ def _broadcast_join(
     def against_large(large_side: JoinSide, small_side: JoinSide, pairs: bool) -> list[Partition]:
         return [_joined(each.slot, [each], builds, (large_side, small_side), pairs) for each in large.plan.home]
 
-    partitions = against_large(large.side, small.side._replace(lone=None), pairs) if pairs or large.side.lone else []
-    if not small.side.lone:
+    partitions = (
+        against_large(large.side, small.side._replace(unpaired=None), pairs) if pairs or large.side.unpaired else []
+    )
+    if not small.side.unpaired:
         return partitions, ()
     # No task sees all partners of a broadcast row, so a first round gathers the keys that found any.
     keys, slots = small.side.keys, large.plan.slots
-    only_keys = small.side._replace(outputs={}, lone="matched", lone_outputs={key: key for key in keys}, blanks={})
-    found = against_large(large.side._replace(lone=None), only_keys, False)
+    only_keys = small.side._replace(
+        outputs={}, unpaired="matched", unpaired_outputs={key: key for key in keys}, null_columns={}
+    )
+    found = against_large(large.side._replace(unpaired=None), only_keys, False)
     schema = small.schema.select(keys)
     plan = PhysicalPlan(found, slots, None, False, "Find the keys that match", left_first((small, large)))
-    matched = JoinInput(broadcast(plan, schema, planner), schema, only_keys._replace(lone=None))
+    matched = JoinInput(broadcast(plan, schema, planner), schema, only_keys._replace(unpaired=None))
     builds, sides = matched.builds(planner), (small.side, matched.side)
     partitions += [_joined(each.slot % slots, [each], builds, sides, False) for each in small.plan.home]
     return partitions, (matched.plan,)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from geodist.geometry.schema import Schema
 from geodist.logical.join_nodes import Join
-from geodist.operators.base import Held
+from geodist.operators.base import Build
 from geodist.operators.columns import Cast
-from geodist.operators.joins.side import JoinSide, Lone
+from geodist.operators.joins.side import JoinSide, Unpaired
 from geodist.operators.shuffle.exchange import ReadExchange
 from geodist.partitioning.replicated import Replicated
 from geodist.physical.exchanges import stored
@@ -18,7 +18,7 @@ from geodist.physical.planning import Planner, together
 REPARTITION_PASSES = 3
 
 # Which rows of the left and the right side come out without a partner.
-LONE: dict[str, tuple[Lone, Lone]] = {
+UNPAIRED: dict[str, tuple[Unpaired, Unpaired]] = {
     "inner": (None, None),
     "left": ("unmatched", None),
     "right": (None, "unmatched"),
@@ -48,12 +48,12 @@ class JoinInput(NamedTuple):
     async def stored(self) -> "JoinInput":
         return self._replace(plan=await stored(self.plan, self.schema))
 
-    def builds(self, planner: Planner, partitions: Sequence[Partition] | None = None) -> list[Held]:
+    def builds(self, planner: Planner, partitions: Sequence[Partition] | None = None) -> list[Build]:
         """All its home partitions, or these, as the side that a task indexes."""
         parts = self.plan.home if partitions is None else partitions
         if not any(isinstance(each.operator, ReadExchange) for each in parts):
             parts = merged(parts, self.schema, planner.batch_bytes)
-        return [Held(each.operator, each.bytes) for each in parts]
+        return [Build(each.operator, each.bytes) for each in parts]
 
 
 async def plan_inputs(
@@ -62,7 +62,7 @@ async def plan_inputs(
     planner: Planner,
     keys: tuple[tuple[str, ...], tuple[str, ...]] = ((), ()),
     also: tuple[Collection[str], Collection[str]] = ((), ()),
-    lone: tuple[Lone, Lone] | None = None,
+    unpaired: tuple[Unpaired, Unpaired] | None = None,
 ) -> list[JoinInput]:
     """The left and the right input. `also` has further columns to read of each."""
     shared = {key: key for key in join.shared_keys if key in needed}
@@ -71,7 +71,7 @@ async def plan_inputs(
     for number, node in enumerate(nodes):
         outputs = {output: source for output, source in sources[number].items() if output in needed}
         nulls = {name: join.schema[name].type for name in needed - outputs.keys() - shared.keys()}
-        alone = (lone or LONE[join.how])[number]
+        alone = (unpaired or UNPAIRED[join.how])[number]
         schemas.append(node.schema.keeping({*keys[number], *outputs.values(), *also[number]}))
         geometry = node.schema.geometry or ""
         sides.append(JoinSide(keys[number], outputs, alone, outputs | shared, nulls, number == 0, geometry))

@@ -1,4 +1,4 @@
-"""The lone rows of a lookup table in a spatial join, found without bringing the other side's rows to it."""
+"""The unpaired rows of a lookup table in a spatial join, found without bringing the other side's rows to it."""
 
 from collections.abc import Callable
 
@@ -14,20 +14,22 @@ from geodist.physical.plan import PhysicalPlan
 from geodist.physical.planning import Planner
 
 
-def lone_rows(lookup: JoinInput, join_with: Callable[[JoinInput], PhysicalPlan], planner: Planner) -> PhysicalPlan:
+def unpaired_rows(lookup: JoinInput, join_with: Callable[[JoinInput], PhysicalPlan], planner: Planner) -> PhysicalPlan:
     """A first round gathers the numbers of the rows that have partners."""
     name = "#" * (1 + max(map(len, lookup.schema.names)))
     numbered = lookup._replace(plan=with_numbers(lookup.plan, name)).having(keys=(name,))
     pairs = join_with(numbered.having(keys=lookup.side.keys, outputs={name: name}))
     schema = Schema((Column(name, pa.int64()),), None)
     numbers = broadcast(pairs.then(DistinctNumbers(name), "Keep the distinct row numbers"), schema, planner)
-    matched = JoinInput(numbers, schema, numbered.side).having(outputs={}, lone=None)
+    matched = JoinInput(numbers, schema, numbered.side).having(outputs={}, unpaired=None)
     builds = matched.builds(planner)
-    lone = [
+    unpaired = [
         each._replace(
             operator=JoinKeys(each.operator, builds, numbered.side, matched.side, False),
             extent=each.extent if lookup.side.is_left else None,
         )
         for each in numbered.plan.partitions
     ]
-    return PhysicalPlan(lone, lookup.plan.slots, None, False, "with a second round for its lone rows", (numbers,))
+    return PhysicalPlan(
+        unpaired, lookup.plan.slots, None, False, "with a second round for its unpaired rows", (numbers,)
+    )

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from sqlglot import exp
 
 from geodist.expressions import engine
-from geodist.expressions.binding.scalars import Scope
+from geodist.expressions.binding.scalars import Bindings
 from geodist.expressions.nodes import Sql
 from geodist.expressions.syntax import function_name, to_sql
 from geodist.logical.nodes import Node, Window
@@ -45,7 +45,7 @@ def _keys(window: exp.Expr) -> list[exp.Expr]:
 
 
 def _bound(window: exp.Expr, keys: list[str], plan: Node, prefix: str) -> Sql:
-    scope, text = Scope(plan.schema, prefix=prefix), to_sql(window)
+    scope, text = Bindings(plan.schema, prefix=prefix), to_sql(window)
     window = simplified(window, plan.schema)
     window.set("partition_by", [column(key) for key in keys])
     sql = to_sql(scope.rewrite(window))
