@@ -1,4 +1,4 @@
-"""One version of a database, and its JSON form. docs/storage-format.md describes it."""
+"""One version of a database, and its JSON form. docs/internals/storage-format.md describes it."""
 
 import base64
 import json

@@ -19,7 +19,7 @@ UTC = datetime.UTC
 
 
 def documented_hash(key):
-    """The hash as docs/storage-format.md defines it."""
+    """The hash as docs/internals/storage-format.md defines it."""
     state = len(key)
     for (word,) in struct.iter_unpack("<Q", key + bytes(-len(key) % 8)):
         state ^= word
