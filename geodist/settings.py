@@ -16,6 +16,15 @@ class Settings:
     partition_bytes: int = 128 * MiB  # No more is made into one batch, even if half of all rows have one key.
     partition_rows: int = 4 * MiB
     single_partition_bytes: int = 64 * KiB  # So few materialized bytes become one partition.
+    few_slots: int = 64  # With more, a task takes along only its own cell of an adaptive grid.
+
+    # Reading files.
+    chunk_bytes: int = 64 * MiB  # Of a source file, for one task.
+    smallest_chunk_rows: int = 16_384
+    smallest_csv_chunk_bytes: int = 1 * MiB
+    shapefile_batch_rows: int = 4096  # GDAL holds an object for each row of a batch.
+    geojson_block_bytes: int = 16 * MiB
+    always_unpacked_bytes: int = 256 * MiB  # A smaller archive is unpacked however much it expands.
 
     # Exchanges.
     spill_bytes: int = 32 * MiB
@@ -36,6 +45,9 @@ class Settings:
     broadcast_bytes: int = 64 * MiB  # Every task holds all of a broadcast side, as one hash table.
     join_task_bytes: int = 2 * MiB  # The least that is worth a task of a spatial join.
     most_partition_pairs: int = 250_000  # A nearest join with more finds the true extents of its build side first.
+    batch_pairs: int = 128 * KiB  # In one batch of a key join or cross join.
+    spatial_batch_pairs: int = 128 * KiB
+    batch_neighbours: int = 128 * KiB
 
     # Tasks and cursors.
     caller_thread_bytes: int = 1 * MiB  # Embedded, a smaller query runs before another thread would be awake.
@@ -50,6 +62,8 @@ class Settings:
     pause_seconds: float = 30  # A worker that is paused and idle for so long counts as frozen.
     wait_for_scheduler_seconds: float = 30
     wait_for_workers_seconds: float = 60
+    deploy_connect_seconds: float = 10  # For the scheduler of a cluster file.
+    lease_renewal_seconds: float = 15  # On object storage.
     kept_task_groups: int = 100  # For each span on the dashboard.
 
     @contextmanager

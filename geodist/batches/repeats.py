@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from geodist.cancelling import until_cancelled
-from geodist.geometry.joins.pairs import BATCH_PAIRS
 from geodist.kernels.jit import Ints, Longs
 from geodist.kernels.keys.buckets import Buckets
+from geodist.settings import settings
 
 
 def sizes_of(groups: Buckets, matched: Ints) -> Longs:
@@ -20,8 +20,8 @@ def expand(groups: Buckets, matched: Ints, partners: Ints) -> Iterator[tuple[Int
     if stops[-1] == len(matched):
         yield groups.rows[groups.starts[matched]], partners
         return
-    for first in until_cancelled(range(0, stops[-1], BATCH_PAIRS)):
-        stop = min(first + BATCH_PAIRS, stops[-1])
+    for first in until_cancelled(range(0, stops[-1], settings.batch_pairs)):
+        stop = min(first + settings.batch_pairs, stops[-1])
         low, high = np.searchsorted(stops, [first, stop - 1], side="right")
         matches = np.repeat(np.arange(low, high + 1), np.diff(np.minimum(stops[low : high + 1], stop), prepend=first))
         yield (

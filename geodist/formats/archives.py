@@ -11,9 +11,9 @@ from pathlib import Path, PurePath, PurePosixPath
 
 from geodist.errors import GeodistError, explained
 from geodist.formats.options import Reading
+from geodist.settings import settings
 
 MOST_EXPANSION = 500
-ALWAYS_UNPACKED_BYTES = 256 << 20
 
 _ZIP_ERRORS = (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error)
 _BLOCK = 1 << 20
@@ -71,7 +71,7 @@ def check_zip(path: Path, scratch: Path) -> None:
 
 
 def check_expansion(archive: Path, size: int, scratch: Path | None = None) -> None:
-    if size > max(ALWAYS_UNPACKED_BYTES, MOST_EXPANSION * archive.stat().st_size):
+    if size > max(settings.always_unpacked_bytes, MOST_EXPANSION * archive.stat().st_size):
         raise GeodistError(
             f"{archive} unpacks to over {MOST_EXPANSION} times its size. If that is as it should be, unpack it first."
         )

@@ -20,7 +20,6 @@ from geodist.kernels.jit import Box
 from geodist.values import arrays
 
 T = TypeVar("T")
-CHUNK_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)

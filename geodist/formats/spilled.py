@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from geodist.formats.geoarrow import to_wkb
 from geodist.formats.options import Reading
-from geodist.formats.source import CHUNK_BYTES, Chunk, Place, Source, has_column
+from geodist.formats.source import Chunk, Place, Source, has_column
+from geodist.settings import settings
 from geodist.storage.spill import Segment, spill
 from geodist.storage.stores.base import Scratch
 
@@ -48,11 +49,11 @@ def _spilled(chunk: Chunk, names: Sequence[str], scratch: Scratch) -> list[Spill
 def chunked(reader: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
     held, size = [], 0
     for batch in reader:
-        step = len(batch) * CHUNK_BYTES // (batch.nbytes + 1) + 1
+        step = len(batch) * settings.chunk_bytes // (batch.nbytes + 1) + 1
         for start in range(0, len(batch), step):
             held.append(batch.slice(start, step))
             size += held[-1].nbytes
-            if size >= CHUNK_BYTES // 2:
+            if size >= settings.chunk_bytes // 2:
                 yield pa.Table.from_batches(held)
                 held, size = [], 0
     if held:

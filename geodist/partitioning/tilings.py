@@ -22,12 +22,12 @@ from geodist.kernels.jit import Box, Floats, Ints, Longs
 from geodist.kernels.keys.buckets import Buckets
 from geodist.kernels.predicates.join import Owner
 from geodist.partitioning.base import SAMPLE_ROWS, Partitioning, RowSource, whole_number
+from geodist.settings import settings
 
 MAX_COLUMNS = 2**31 - 1
 MAX_COPIES = 1_000_000  # For each batch, beyond the following.
 _COPIES_OF_A_ROW = 100
 MAX_LISTED_CELLS = 20_000_000
-_FEW_SLOTS = 64
 
 # Cell 0 with a cell on each of its sides. The cuts are its xmin, xmax, ymin and ymax.
 _FRAME = ONE_CELL._replace(
@@ -193,7 +193,7 @@ class AdaptiveGrid(Tiling):
     def owner(self, slot: int) -> Owner:
         """Of many cells only the slot's own, since it travels with each task."""
         assert self.cuts is not None
-        if (slots := self.slot_count) <= _FEW_SLOTS:
+        if (slots := self.slot_count) <= settings.few_slots:
             return super().owner(slot)
         sides, node = [-inf, nan, -inf, nan], 0  # Not even infinity is at or above NaN.
         while slots > 1:

@@ -59,7 +59,7 @@ def read_page(url):
         return page.read().decode()
 
 
-def test_the_life_of_a_cluster(file, tmp_path, monkeypatch):
+def test_the_life_of_a_cluster(file, tmp_path, tune):
     with pytest.raises(gd.GeodistError, match="not up"):
         gd.connect(cluster=file)
     assert command("up", file)[0] == 0
@@ -113,7 +113,7 @@ def test_the_life_of_a_cluster(file, tmp_path, monkeypatch):
         with pytest.raises(gd.GeodistError):
             table.filter("n > 1").count()
 
-    monkeypatch.setattr(control, "_WAIT_FOR_SCHEDULER", 0.5)
+    tune(deploy_connect_seconds=0.5)
     code, output = command("status", file)
     assert (code, output.splitlines()[1].split()) == (1, ["scheduler", "stopped"])
     assert command("down", file) == (0, "The cluster is stopped.\n")

@@ -11,7 +11,6 @@ import shapely
 
 import geodist as gd
 from geodist.formats import type_inference as cells
-from geodist.formats.csv import reader as delimited
 
 CLEAN = "name,zip,pupils,lat,lon\nHörde,00601,1200,51.49,7.5\nNA,44263,,51.5123,-7.25\n"
 ROWS = [("Hörde", "00601", 1200, 51.49, 7.5), ("NA", "44263", None, 51.5123, -7.25)]
@@ -143,9 +142,8 @@ def test_the_files_of_a_glob_get_one_type(load, tmp_path):
 
 
 @pytest.mark.parametrize("has_stray_quote", [False, True])
-def test_ranges_never_cut_a_row(anywhere, tmp_path, monkeypatch, has_stray_quote):
-    monkeypatch.setattr(delimited, "_SMALLEST_RANGE", 1)
-    monkeypatch.setattr(delimited, "CHUNK_BYTES", 2000)
+def test_ranges_never_cut_a_row(anywhere, tmp_path, tune, has_stray_quote):
+    tune(smallest_csv_chunk_bytes=1, chunk_bytes=2000)
     chance = random.Random(0)
     expected = [(str(i), "x" + "".join(chance.choices('ab,"\n\r', k=20))) for i in range(300)] + [("007", "last")]
     with (tmp_path / "t.csv").open("w", newline="") as file:

@@ -98,8 +98,8 @@ def test_another_threads_warning_is_no_complaint_of_gdal():
 
 @pytest.mark.parametrize("name", ["a.json", "a.ndjson"])
 @pytest.mark.parametrize(("start", "between"), [("", "\n"), ("\ufeff", "\r\n \r\n"), ("", "\r"), ("\x1e", "\n\x1e")])
-def test_a_sequence_of_features(db, tmp_path, monkeypatch, name, start, between):
-    monkeypatch.setattr("geodist.formats.geojson.mending._BLOCK", 50)
+def test_a_sequence_of_features(db, tmp_path, tune, name, start, between):
+    tune(geojson_block_bytes=50)
     codes = ["10-11-12", "10-11-13", "10-11-14"]
     lines = [json.dumps(feature(code=code, note="}\n{"), sort_keys=True) for code in codes]
     (tmp_path / name).write_bytes((start + between.join(lines) + "\n").encode())

@@ -13,7 +13,6 @@ import pytest
 import shapely
 
 import geodist as gd
-from geodist.formats.gdal import reader as gdal_layers
 
 DAY, NOON = dt.date(2024, 1, 31), dt.datetime(2024, 1, 31, 12, tzinfo=dt.UTC)
 
@@ -62,8 +61,8 @@ def test_sqlite_cells(db, tmp_path, name, declared, values, expected):
     assert ("key" in db["t"].columns) == (name == "t.gpkg")
 
 
-def test_a_loose_cell_in_a_late_range_of_rows(anywhere, tmp_path, monkeypatch):
-    monkeypatch.setattr(gdal_layers, "_SMALLEST_CHUNK_ROWS", 7)
+def test_a_loose_cell_in_a_late_range_of_rows(anywhere, tmp_path, tune):
+    tune(smallest_chunk_rows=7)
     path = package(tmp_path / "t.gpkg", "INTEGER", values := [*range(39), 0.5])
     assert column(anywhere, path, "a b") == values
     assert column(anywhere, path, "a b", region=(37.5, 0, 50, 2)) == [38, 0.5]

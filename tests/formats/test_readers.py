@@ -22,16 +22,11 @@ from pyproj import Geod
 from sources import lines, ordered, patch
 
 import geodist as gd
-from geodist.formats import archives as bundle
-from geodist.formats.gdal import reader as gdal_layers
-from geodist.formats.shapefile import reader as shapefile
 
 
 @pytest.fixture
-def small_chunks(monkeypatch):
-    monkeypatch.setattr(gdal_layers, "_SMALLEST_CHUNK_ROWS", 7)
-    monkeypatch.setattr(gdal_layers, "CHUNK_BYTES", 10_000)
-    monkeypatch.setattr(shapefile, "CHUNK_BYTES", 4000)
+def small_chunks(tune):
+    tune(smallest_chunk_rows=7, chunk_bytes=4000)
 
 
 @pytest.fixture
@@ -141,7 +136,7 @@ def test_a_file_cannot_point_to_others(db, tmp_path):
         db.create_table("t", tmp_path / "t.geojson")
 
 
-def test_archives_and_globs(db, tmp_path, monkeypatch):
+def test_archives_and_globs(db, tmp_path, tune):
     for number in range(3):
         lines(5).to_file(tmp_path / f"{number}.geojson")
     assert db.create_table("glob", tmp_path / "*.geojson").count() == 15
@@ -158,7 +153,7 @@ def test_archives_and_globs(db, tmp_path, monkeypatch):
     with zipfile.ZipFile(tmp_path / "dense.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("t.csv", "a\n" * 1_000_000)
     shutil.copy(tmp_path / "dense.zip", tmp_path / "dense.xlsx")
-    monkeypatch.setattr(bundle, "ALWAYS_UNPACKED_BYTES", 0)
+    tune(always_unpacked_bytes=0)
     for name in ("t.csv.gz", "dense.zip", "dense.xlsx"):
         with pytest.raises(gd.GeodistError, match="over 500 times its size"):
             db.create_table("t", tmp_path / name)

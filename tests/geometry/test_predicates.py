@@ -24,9 +24,9 @@ def test_awkward_geometries(db, seed, invalid):
         assert pairs(a.sjoin(b, predicate=predicate)) == brute_force(left, right, predicate), predicate
 
 
-def test_many_small_rows_against_large_shapes(db, monkeypatch):
+def test_many_small_rows_against_large_shapes(db, tune):
     """Reaches deep trees, whole nodes inside a polygon, and joins that stop and go on."""
-    monkeypatch.setattr(join, "BATCH_PAIRS", 3000)
+    tune(spatial_batch_pairs=3000)
     rng = np.random.default_rng(0)
     holes = [star(rng, np.array([x, y]), 0.1, 9) for x in (-0.9, -0.3, 0.3, 0.9) for y in (-0.9, -0.3, 0.3, 0.9)]
     islands = [shapely.Polygon(star(rng, np.array([x, y]), 0.4, 70)) for x in range(-5, 5) for y in range(-5, 5)]

@@ -15,7 +15,6 @@ from geometries import awkward, frame
 from sources import lines, ordered, patch
 
 import geodist as gd
-from geodist.formats.shapefile import reader as shapefile
 
 
 def wkb_table(*values):
@@ -140,9 +139,8 @@ def test_cutting_repairs_and_leaves_no_stray_parts(db):
     assert result.geometry[2] == shapes[3]
 
 
-def test_row_ranges_with_deleted_records(db, roads, monkeypatch):
-    monkeypatch.setattr(shapefile, "CHUNK_BYTES", 1000)
-    monkeypatch.setattr(shapefile, "_BATCH_ROWS", 2)
+def test_row_ranges_with_deleted_records(db, roads, tune):
+    tune(chunk_bytes=1000, shapefile_batch_rows=2)
     header, record = struct.unpack("<8xHH", roads.with_suffix(".dbf").read_bytes()[:12])
     deleted = [0, *range(7, 25), 49]
     for row in deleted:

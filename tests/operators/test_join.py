@@ -11,7 +11,6 @@ from geometries import frame, pairs
 from relations import judge, partitionings, random_table, rows_of, unordered
 
 import geodist as gd
-from geodist.batches import repeats
 
 HOWS = ["inner", "left", "right", "outer", "semi", "anti"]
 
@@ -45,9 +44,8 @@ def test_every_pair_of_partitionings(db, how, keys):
 
 @pytest.mark.parametrize("strategy", ["broadcast", "repartition"])
 @pytest.mark.parametrize("how", HOWS)
-def test_tiny_pieces_derived_sides_and_either_side_smaller(db, how, strategy, monkeypatch, tune):
-    tune(partition_rows=5)
-    monkeypatch.setattr(repeats, "BATCH_PAIRS", 17)
+def test_tiny_pieces_derived_sides_and_either_side_smaller(db, how, strategy, tune):
+    tune(partition_rows=5, batch_pairs=17)
     sources = [random_table(2, 90), random_table(3, 30, keys=20), random_table(4, 0)]
     tables = [db.create_table(f"t{i}", source, partition=gd.RoundRobin(4)) for i, source in enumerate(sources)]
     for (a, left), (b, right) in itertools.permutations(zip(tables, sources, strict=True), 2):

@@ -11,13 +11,11 @@ from neighbours import check
 from relations import rows_of, unordered
 
 import geodist as gd
-from geodist.operators.joins import nearest as nearest_join
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_every_partitioning_and_argument(db, seed, monkeypatch, tune):
-    monkeypatch.setattr(nearest_join, "_NEIGHBOURS_AT_ONCE", 40)
-    tune(join_task_bytes=1 if seed % 2 else 1 << 20)
+def test_every_partitioning_and_argument(db, seed, tune):
+    tune(batch_neighbours=40, join_task_bytes=1 if seed % 2 else 1 << 20)
     left = awkward(seed, 25, invalid=seed == 0)
     right = np.concatenate([awkward(seed + 6, 70, invalid=seed == 0), left[:8], shapely.reverse(left[4:12])])
     kinds = [np.where(np.arange(len(each)) % 5, np.arange(len(each)) % 3, np.nan) for each in (left, right)]

@@ -9,7 +9,6 @@ import shapely
 from geometries import awkward, brute_force, frame, pairs
 
 import geodist as gd
-from geodist.batches import repeats
 from geodist.geometry.joins.predicates import PREDICATES
 
 TILINGS = [
@@ -38,8 +37,8 @@ def test_tilings_and_strategies(db, seed):
 
 
 @pytest.mark.parametrize("strategy", [None, "broadcast", "repartition"])
-def test_joins_of_joins(db, strategy, monkeypatch):
-    monkeypatch.setattr(repeats, "BATCH_PAIRS", 500)
+def test_joins_of_joins(db, strategy, tune):
+    tune(batch_pairs=500)
     shapes = awkward(1, 12)
     table = db.create_table("t", frame(shapes), partition=TILINGS[0])
     once = brute_force(shapes, shapes, "intersects")

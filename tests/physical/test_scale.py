@@ -12,7 +12,6 @@ from neighbours import check
 from relations import rows_of, unordered
 
 import geodist as gd
-from geodist.partitioning import tilings
 from geodist.physical import sorting
 
 
@@ -22,8 +21,8 @@ def plan_of(table):
 
 
 @pytest.mark.parametrize("slots", [2, 7, 90])
-def test_a_slot_needs_only_its_own_cell_to_report_each_pair_once(db, monkeypatch, slots):
-    monkeypatch.setattr(tilings, "_FEW_SLOTS", 0)
+def test_a_slot_needs_only_its_own_cell_to_report_each_pair_once(db, tune, slots):
+    tune(few_slots=0)
     left, right = awkward(1, 60), awkward(2, 60)
     a = db.create_table("a", frame(left), partition=gd.AdaptiveGrid(slots))
     b = db.create_table("b", frame(right), partition=a.partitioning)

@@ -342,8 +342,8 @@ def test_a_hold_that_comes_during_a_vacuum_waits_for_it(db, connect, server, mon
         late[0].result()
 
 
-def test_leases_are_renewed_and_those_of_killed_jobs_run_out(connect, keys, put, server, monkeypatch):
-    monkeypatch.setattr(leases, "RENEWAL_SECONDS", 0.05)
+def test_leases_are_renewed_and_those_of_killed_jobs_run_out(connect, keys, put, server, monkeypatch, tune):
+    tune(lease_renewal_seconds=0.05)
     with connect() as db:
         killed = "f" * 32
         left = [f"_geodist/leases/job-{killed}", f"_geodist/scratch/{killed}/x", f"data/{killed}-0/home/slot-0.parquet"]

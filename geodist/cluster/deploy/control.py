@@ -19,10 +19,10 @@ from geodist.cluster.deploy.certificates import new_certificate, private_folder,
 from geodist.cluster.deploy.spec import Node, read_spec
 from geodist.cluster.health import silence_limit
 from geodist.errors import GeodistError, explained
+from geodist.settings import settings
 
 _WAIT_FOR_START = 120  # seconds
 _WAIT_FOR_HOST = 60  # seconds
-_WAIT_FOR_SCHEDULER = 10  # seconds
 _LOOK_AT_HOSTS = 3  # seconds
 _HOSTS_AT_ONCE = 32
 
@@ -89,7 +89,7 @@ class _State:
 
 
 def connect_to(path: Path) -> Client:
-    return _State.of_running(path).connect(_WAIT_FOR_SCHEDULER)
+    return _State.of_running(path).connect(settings.deploy_connect_seconds)
 
 
 def up(path: Path) -> ClusterStatus:
@@ -119,7 +119,7 @@ def up(path: Path) -> ClusterStatus:
 
 def status(path: Path) -> ClusterStatus:
     state = _State.of_running(path)
-    return _status(state, _ask(state, state.nodes, "check"), _WAIT_FOR_SCHEDULER)
+    return _status(state, _ask(state, state.nodes, "check"), settings.deploy_connect_seconds)
 
 
 def down(path: Path) -> bool:

@@ -20,8 +20,9 @@ from geodist.errors import GeodistError, explained
 from geodist.formats.archives import in_utf8
 from geodist.formats.csv.headers import SAMPLE_ROWS, column_names, find_header, reach
 from geodist.formats.options import Reading
-from geodist.formats.source import CHUNK_BYTES, Source
+from geodist.formats.source import Source
 from geodist.formats.type_inference import Cells, cell_source, spill_cells
+from geodist.settings import settings
 from geodist.storage.stores.base import Scratch
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".psv")
@@ -30,7 +31,6 @@ _DELIMITERS = "\t;|,"
 _OWN_DELIMITERS = {".tsv": "\t", ".psv": "|"}
 _BARE_WKT = re.compile(r"(?i)(?:SRID=\d+;)?[A-Z ]+(?:\([^\t;|]*\)|EMPTY)\s*")
 _SAMPLE_BYTES = 1 << 20
-_SMALLEST_RANGE = 1 << 20
 _LARGEST_BLOCK = (1 << 31) - 1
 _LINE_END = re.compile(rb"\r\n?|\n")
 _ENCODING_HINT = "Name its encoding, as in encoding='cp1252' or encoding='utf-16'"
@@ -188,7 +188,9 @@ def _not_utf8(path: Path, origin: str, start: int, data: bytes) -> GeodistError:
 def _line_at(path: Path, position: int) -> int:
     """As an editor counts."""
     with path.open("rb") as file:
-        blocks = (file.read(min(CHUNK_BYTES, position - start)) for start in range(0, position, CHUNK_BYTES))
+        blocks = (
+            file.read(min(settings.chunk_bytes, position - start)) for start in range(0, position, settings.chunk_bytes)
+        )
         return 1 + sum(block.count(b"\n") or block.count(b"\r") for block in blocks)
 
 
@@ -212,7 +214,10 @@ def _fit(rows: list[list[str]]) -> tuple[int, int, bool]:
 def _cuts(path: Path, start: int, reading: Reading) -> list[int]:
     """Line ends after an even number of quotes, which in a well-formed file are the ends of rows."""
     size = path.stat().st_size
-    step = max(min(CHUNK_BYTES // 4, reading.batch_bytes // 4, (size - start) // reading.threads + 1), _SMALLEST_RANGE)
+    step = max(
+        min(settings.chunk_bytes // 4, reading.batch_bytes // 4, (size - start) // reading.threads + 1),
+        settings.smallest_csv_chunk_bytes,
+    )
     cuts = [start]
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         while (seen := cuts[-1] + step) < size:

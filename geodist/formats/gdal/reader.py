@@ -22,7 +22,6 @@ from geodist.formats.gdal.streams import GEOMETRY, checked_batches, gdal_errors,
 from geodist.formats.options import ENCODING_HINT, Reading
 from geodist.formats.shapefile.dbf_text import recoded
 from geodist.formats.source import (
-    CHUNK_BYTES,
     Narrowed,
     Place,
     Source,
@@ -38,6 +37,7 @@ from geodist.geometry.buffers import single
 from geodist.geometry.crs import parse_crs
 from geodist.geometry.schema import Schema
 from geodist.kernels.jit import Box
+from geodist.settings import settings
 
 _INDEXED = (".gpkg", ".fgb", ".gdb", ".sqlite")
 _MAPINFO = (".tab", ".mif")
@@ -50,7 +50,6 @@ _BAD_VALUE = re.compile(
 )
 _BAD_GEOMETRY = re.compile("coord", re.IGNORECASE)
 _ROW_NUMBERS = ("", "fid", "ogc_fid")
-_SMALLEST_CHUNK_ROWS = 16_384
 _BATCH_ROWS = 16_384
 
 
@@ -216,10 +215,10 @@ def _open_indexed(path: Path, origin: str, layer: str, reading: Reading, codec: 
         escaped = layer.replace('"', '\\"')
         options |= {"layer": None, "sql": f'SELECT *, 1 AS geodist_unread FROM "{escaped}"'}
     size = sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path]))
-    chunk_bytes = min(CHUNK_BYTES, reading.batch_bytes)
+    chunk_bytes = min(settings.chunk_bytes, reading.batch_bytes)
     is_package = info["driver"] == "GPKG"
     count = max(ceil(size / chunk_bytes), reading.threads) if is_package and key else 1
-    step = max(ceil(rows / count), _SMALLEST_CHUNK_ROWS)
+    step = max(ceil(rows / count), settings.smallest_chunk_rows)
     conditions = _key_ranges(path, origin, layer, key, rows, step) if rows > step else [None]
 
     near = {}

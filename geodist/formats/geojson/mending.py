@@ -14,6 +14,7 @@ from geodist.errors import GeodistError, explained
 from geodist.formats.archives import new_folder
 from geodist.formats.options import ENCODING_HINT
 from geodist.formats.source import unique_names
+from geodist.settings import settings
 
 SEQUENCES = (".geojsonl", ".geojsons", ".geojsonseq", ".ndjson", ".jsonl")
 NUL = "\ufdd0\ufdd1"  # GDAL ends a text at a NUL, so these noncharacters stand in for it.
@@ -25,7 +26,6 @@ _BETWEEN_MEMBERS = re.compile(r"[\s,]*")
 _DEPTHS = {"point": 0, "multipoint": 1, "linestring": 1, "multilinestring": 2, "polygon": 2, "multipolygon": 3}
 _DECODER = json.JSONDecoder(strict=False)
 _HEAD = 1 << 16
-_BLOCK = 1 << 24
 
 Json = dict[str, Any]
 
@@ -38,7 +38,7 @@ class Mended(NamedTuple):
 def as_collection(path: Path, scratch: Path) -> Path:
     """The file, or a copy that is a collection. In a sequence GDAL takes any text like 10-11-12 for a date."""
     with path.open("rb") as given:
-        head = given.read(_HEAD) + given.readline(_BLOCK) + given.read(_HEAD)
+        head = given.read(_HEAD) + given.readline(settings.geojson_block_bytes) + given.read(_HEAD)
         is_sequence = path.suffix.lower() in SEQUENCES or _BETWEEN_LINES.search(head)
         if b'"FeatureCollection"' in head:
             return path
@@ -48,7 +48,7 @@ def as_collection(path: Path, scratch: Path) -> Path:
         with (target := new_folder(scratch) / "sequence.geojson").open("wb") as written:
             written.write(b'{"type": "FeatureCollection", "features": [')
             last = b""
-            while block := given.read(_BLOCK) + given.readline():
+            while block := given.read(settings.geojson_block_bytes) + given.readline():
                 text = _BETWEEN_LINES.sub(b"},", last + block).replace(b"\x1e", b"").rstrip()
                 written.write(text[:-1])
                 last = text[-1:] + b"\n"

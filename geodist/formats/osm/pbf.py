@@ -13,10 +13,11 @@ from geodist.formats.archives import new_folder
 from geodist.formats.gdal.streams import GEOMETRY, checked_batches, open_stream
 from geodist.formats.options import Reading
 from geodist.formats.osm.classes import CLASSES, OsmClass
-from geodist.formats.source import CHUNK_BYTES, Source, attribute, geometry
+from geodist.formats.source import Source, attribute, geometry
 from geodist.formats.spilled import SpilledChunk, spilled_chunks
 from geodist.geometry.crs import parse_crs
 from geodist.geometry.schema import Schema
+from geodist.settings import settings
 from geodist.storage.stores.base import Scratch
 
 _POINTS = ("natural", "places", "pofw", "pois", "traffic", "transport")
@@ -46,11 +47,11 @@ _BATCH_ROWS = 1 << 15
 def open_pbf(path: Path, origin: str, tables: Sequence[str], reading: Reading) -> dict[str, Source]:
     """GDAL needs all nodes to make a way, so tasks share the work by kind of geometry and not by range."""
     reading.options.refuse(origin, "encoding")
-    settings = new_folder(reading.disk) / "osmconf.ini"
-    settings.write_text(_settings(), "utf-8")
+    config = new_folder(reading.disk) / "osmconf.ini"
+    config.write_text(_settings(), "utf-8")
     layers = [layer for layer in ("multipolygons", "lines", "points") if layer in map(TABLES.get, tables)]
     calls = [
-        partial(_read, path, origin, layer, [t for t in tables if TABLES[t] == layer], settings, reading.scratch)
+        partial(_read, path, origin, layer, [t for t in tables if TABLES[t] == layer], config, reading.scratch)
         for layer in layers
     ]
     sources = {name: source for found in reading.run_all(calls) for name, source in found.items()}
@@ -67,9 +68,7 @@ def _settings() -> str:
     return general + "".join(f"[{layer}]\n{section}" for layer in layers)
 
 
-def _read(
-    path: Path, origin: str, layer: str, tables: list[str], settings: Path, scratch: Scratch
-) -> dict[str, Source]:
+def _read(path: Path, origin: str, layer: str, tables: list[str], config: Path, scratch: Scratch) -> dict[str, Source]:
     held: dict[str, list[pa.Table]] = defaultdict(list)
     chunks: dict[str, list[SpilledChunk]] = defaultdict(list)
 
@@ -78,12 +77,12 @@ def _read(
         rows = pa.concat_tables(held.pop(table)).combine_chunks()
         chunks[table] += spilled_chunks([rows], {}, f"the {table} of {origin}", first_row, scratch)
 
-    with open_stream(path, origin, layer=layer, batch_size=_BATCH_ROWS, CONFIG_FILE=str(settings)) as (_, reader):
+    with open_stream(path, origin, layer=layer, batch_size=_BATCH_ROWS, CONFIG_FILE=str(config)) as (_, reader):
         none = pa.RecordBatch.from_pylist([], reader.schema)
         for batch in checked_batches(reader):
             for table in tables:
                 held[table].append(_rows(batch, table))
-                if sum(rows.nbytes for rows in held[table]) > CHUNK_BYTES // 4:
+                if sum(rows.nbytes for rows in held[table]) > settings.chunk_bytes // 4:
                     put_away(table)
     for table in list(held):
         put_away(table)

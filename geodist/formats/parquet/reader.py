@@ -23,10 +23,11 @@ from geodist.formats.geoarrow import (
     to_wkb,
 )
 from geodist.formats.options import Reading
-from geodist.formats.source import CHUNK_BYTES, Narrowed, Place, Source, attribute, geometry, unique_names
+from geodist.formats.source import Narrowed, Place, Source, attribute, geometry, unique_names
 from geodist.geometry.crs import Crs
 from geodist.geometry.schema import Column, Schema
 from geodist.kernels.jit import Box
+from geodist.settings import settings
 
 _MOST_BATCH_ROWS = 1 << 18
 _NANOSECOND_REACH = 2**63 // 1000  # In microseconds.
@@ -112,7 +113,7 @@ def open_geoparquet(path: Path, origin: str, reading: Reading) -> Source:
         for name, stored in stored_names.items()
     ]
     encodings = {name: encoding for name, (encoding, _) in geometries.items()}
-    file = ParquetFile(path, encodings, stored_names, counters, unit, min(CHUNK_BYTES, reading.batch_bytes))
+    file = ParquetFile(path, encodings, stored_names, counters, unit, min(settings.chunk_bytes, reading.batch_bytes))
 
     groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
     covering = described.get(primary or "", {}).get("covering", {}).get("bbox", {})

@@ -23,17 +23,16 @@ from geodist.formats.options import ENCODING_HINT, Reading
 from geodist.formats.shapefile.dbf_cells import DbfCells
 from geodist.formats.shapefile.dbf_text import DbfText
 from geodist.formats.shapefile.records import HEADER_BYTES, copy_attributes, copy_shapes, records_near, write_index
-from geodist.formats.source import CHUNK_BYTES, Narrowed, Place, Source, attribute, converted, geometry, unique_names
+from geodist.formats.source import Narrowed, Place, Source, attribute, converted, geometry, unique_names
 from geodist.formats.type_inference import TEXT
 from geodist.geometry.crs import Crs, parse_crs
 from geodist.geometry.schema import Column, Schema
 from geodist.geometry.wkb import WKB, survey
 from geodist.kernels.jit import Box, Longs
+from geodist.settings import settings
 
 _SUFFIXES = (".shp", ".shx", ".dbf", ".prj", ".cpg")
 _FILE_CODE = 9994
-_SMALLEST_CHUNK_ROWS = 16_384
-_BATCH_ROWS = 4096  # GDAL holds an object for each row of a batch.
 _NO_MEASURE, _NAN = struct.pack("<d", -sys.float_info.max), struct.pack("<d", np.nan)
 _WORTH_COPYING = 0.5  # The share of the rows in a chunk.
 
@@ -94,9 +93,9 @@ class ShapefileChunk:
             "NO" if file.has_measures else "FIRST_SHAPE",
             columns=None if is_ambiguous else [file.gdal_names[name] for name in wanted],
             skip_features=place.first_row,
-            batch_size=_BATCH_ROWS,
+            batch_size=settings.shapefile_batch_rows,
         ) as (_, reader):
-            batches = list(islice(reader, ceil(place.rows / _BATCH_ROWS)))
+            batches = list(islice(reader, ceil(place.rows / settings.shapefile_batch_rows)))
         if not batches:
             return
         batch = pa.concat_batches(batches)
@@ -161,8 +160,8 @@ def open_shapefile(path: Path, origin: str, reading: Reading) -> Source:
     schema = replace(schema, columns=tuple(Column(c.name, TEXT) if c.name in as_text else c for c in columns))
 
     file = Shapefile(path, origin, file.text, gdal_names, has_measures, as_text)
-    chunks = ceil(size / min(CHUNK_BYTES, reading.batch_bytes))
-    step = ceil(rows / max(1, chunks, min(threads, rows // _SMALLEST_CHUNK_ROWS))) or 1
+    chunks = ceil(size / min(settings.chunk_bytes, reading.batch_bytes))
+    step = ceil(rows / max(1, chunks, min(threads, rows // settings.smallest_chunk_rows))) or 1
     places = (Place(origin, first, min(step, rows - first), size * step // rows) for first in range(0, rows, step))
     return Source(origin, schema, tuple(ShapefileChunk(file, place) for place in places))
 

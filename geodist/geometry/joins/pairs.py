@@ -31,8 +31,7 @@ from geodist.kernels.predicates.join import (
     start_join,
 )
 from geodist.kernels.predicates.relate import RELATIONS
-
-BATCH_PAIRS = 1 << 17
+from geodist.settings import settings
 
 _CROWD = 16  # Candidates for each row.
 
@@ -151,7 +150,7 @@ def _batches(
     build: Side, probe: Side, test: Test, owner: Owner, progress: Progress
 ) -> Iterator[tuple[Ints, Ints, int]]:
     """A batch may be empty."""
-    size = BATCH_PAIRS
+    size = settings.spatial_batch_pairs
     while progress.next_probe[0] >= 0:
         stop_if_cancelled()
         build_rows, probe_rows = np.empty(size, np.int32), np.empty(size, np.int32)
@@ -160,7 +159,7 @@ def _batches(
         if probe.dwindles and count:
             # The caller strikes rows only between batches, so a large one would be spent on a few rows of a crowd.
             is_wasteful = count > _CROWD * (np.ptp(rows) + 1) and not probe.wanted[rows].all()
-            size = QUEUE + 1 if is_wasteful else min(2 * size, BATCH_PAIRS)
+            size = QUEUE + 1 if is_wasteful else min(2 * size, settings.spatial_batch_pairs)
 
 
 def _decide(predicate: str, a: ShapeColumn, rows_a: Ints, b: ShapeColumn, rows_b: Ints) -> Mask:

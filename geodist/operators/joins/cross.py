@@ -8,9 +8,9 @@ import numpy as np
 from geodist.batches.batch import Batch
 from geodist.batches.context import Context
 from geodist.cancelling import until_cancelled
-from geodist.geometry.joins.pairs import BATCH_PAIRS
 from geodist.operators.base import Build, Operator
 from geodist.operators.shuffle.exchange import resolved
+from geodist.settings import settings
 
 
 @dataclass(eq=False)
@@ -34,8 +34,8 @@ def _pairs(probing: Batch, built: Batch) -> Iterator[Batch]:
         yield probing.beside(built.take(np.zeros(probing.length, np.int32)))
         return
     total = probing.length * built.length
-    for start in until_cancelled(range(0, total, BATCH_PAIRS)):
-        stop = min(start + BATCH_PAIRS, total)
+    for start in until_cancelled(range(0, total, settings.batch_pairs)):
+        stop = min(start + settings.batch_pairs, total)
         if probing.columns or built.columns:
             rows, partners = np.divmod(np.arange(start, stop), built.length)
             yield probing.take(rows.astype(np.int32)).beside(built.take(partners.astype(np.int32)))

@@ -25,8 +25,8 @@ from geodist.operators.base import Build, Operator
 from geodist.operators.joins.hash import hashed_keys, key_index
 from geodist.operators.joins.side import JoinSide
 from geodist.operators.joins.ties import ranks_of
+from geodist.settings import settings
 
-_NEIGHBOURS_AT_ONCE = 1 << 17
 _HEAP = 64  # Rows in one place, beyond which it pays to drop those that can never be chosen.
 
 
@@ -58,7 +58,7 @@ class JoinNearest:
     gives_pairs: bool
 
     def batches(self, context: Context) -> Iterator[Batch]:
-        step = max(_NEIGHBOURS_AT_ONCE // self.search.k, 1)
+        step = max(settings.batch_neighbours // self.search.k, 1)
         for batch in self.probe.batches(context):
             values = self._geometry(batch, self.probe_side)
             index, side = values.block.index(values.name), Matchable(values).input

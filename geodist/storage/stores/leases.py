@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
+from geodist.settings import settings
 from geodist.storage.stores.bucket import Bucket
 
 LEASE_SECONDS = 600.0  # A lease that has not been renewed for so long is void. Its owner trusts it for half of that.
-RENEWAL_SECONDS = 15.0
 
 
 def _clocks() -> tuple[float, float]:
@@ -114,7 +114,7 @@ class Leases:
 
     def _renew(self) -> None:
         while True:
-            self._has_none.wait(RENEWAL_SECONDS)
+            self._has_none.wait(settings.lease_renewal_seconds)
             self.drop_idle(even_if_recent=False)
             with self._lock:
                 if not (leases := self._ours.copy()):

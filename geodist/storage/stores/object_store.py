@@ -18,15 +18,17 @@ import numpy as np
 import pyarrow as pa
 
 from geodist.errors import GeodistError, explained
+from geodist.settings import settings
 from geodist.storage.cache import Cache
 from geodist.storage.stores.base import OWN_FOLDER, R, Release, Scratch, Store, T, Turn, runs
 from geodist.storage.stores.bucket import Bucket, Taken
-from geodist.storage.stores.leases import LEASE_SECONDS, RENEWAL_SECONDS, Lease, Leases
+from geodist.storage.stores.leases import LEASE_SECONDS, Lease, Leases
 
 _REQUESTS_AT_ONCE = 16
 _PUT_ATTEMPTS = 3
 _POLL_SECONDS = 0.1
-_TURN_SECONDS = 3 * RENEWAL_SECONDS  # Turns only spare writers wasted work, so a killed one's can end soon.
+# Turns only spare writers wasted work, so a killed one's can end soon.
+_TURN_SECONDS = 3 * settings.lease_renewal_seconds
 _FIRST_LINE_BYTES = 16 << 10
 
 _fetched = Cache(limit=32 << 20)  # Runs of small parts, by path and offset. Their neighbours are often read next.
