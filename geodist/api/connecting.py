@@ -8,10 +8,10 @@ from typing import Any
 from dask.utils import parse_bytes
 
 from geodist.api.database import Database
-from geodist.api.session import Session
 from geodist.errors import GeodistError, explained
 from geodist.execution.executor import Executor, Policy
 from geodist.execution.local import LocalExecutor
+from geodist.execution.session import Session
 from geodist.kernels.jit import compile_kernels
 from geodist.partitioning.base import whole_number
 from geodist.storage.catalog import Catalog

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Self
 from geodist.api.checks import checked
 from geodist.api.database_loading import Loading
 from geodist.api.database_workers import Workers
-from geodist.api.listings import Listing
-from geodist.api.session import Session
 from geodist.api.table import Table
+from geodist.execution.session import Session
 from geodist.geometry.crs import crs_name
+from geodist.listings import Listing
 from geodist.storage.catalog import Catalog
 from geodist.storage.checking import CheckReport, check
 from geodist.storage.history import History, read_history

@@ -4,11 +4,11 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from geodist.api.report import LoadReport
-from geodist.api.session import Session
 from geodist.api.table import Table
 from geodist.errors import notice
+from geodist.execution.session import Session
 from geodist.formats.options import ReadOptions
+from geodist.ingest.report import LoadReport
 from geodist.logical.nodes import Scan
 from geodist.partitioning.base import Partitioning
 
@@ -40,7 +40,7 @@ class Loading:
         table with its own. `margin`, such as "2 km", widens it. Features that meet it are kept whole, unless `cut`.
         `crs` declares a missing CRS, and `to_crs` reprojects. Features without geometry are left out.
         """
-        from geodist.api import areas, loading
+        from geodist.ingest import areas, loading
 
         area, options = areas.Area.of(region, margin, cut), ReadOptions(encoding=encoding, crs=crs, to_crs=to_crs)
         report = loading.load_osm(self._session, source, area, layers, partition, replace, options)
@@ -78,7 +78,7 @@ class Loading:
         operations use the first, and `x` and `y` name columns of coordinates. CSV files and sheets take `delimiter`,
         the `decimal` mark, `skip_rows` above the header, and the columns to keep `as_text`.
         """
-        from geodist.api import areas, loading
+        from geodist.ingest import areas, loading
 
         data = data._newest if isinstance(data, Table) else data
         options = ReadOptions(

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Hashable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from geodist.api.cursor import DEFAULT_TIMEOUT
-from geodist.api.session import Session
-from geodist.api.workers import calling, zones
-from geodist.api.workers.status import Status, status
 from geodist.errors import GeodistError
+from geodist.execution.calls import functions as calling
+from geodist.execution.calls import zones
+from geodist.execution.calls.status import Status, status
+from geodist.execution.cursors.reader import DEFAULT_TIMEOUT
+from geodist.execution.session import Session
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -1,16 +1,16 @@
 """The names that `geodist` exports."""
 
-from geodist.api.combined_cursors import concat_cursors, merge_cursors
 from geodist.api.connecting import connect
-from geodist.api.cursor import Cursor
 from geodist.api.database import Database
-from geodist.api.expr import Expr, col, func, lit
-from geodist.api.report import LayerReport, LoadReport
 from geodist.api.table import Table
-from geodist.api.workers.on_workers import lookup_table, zone
-from geodist.api.workers.status import Status
 from geodist.errors import ConflictError, GeodistError, NotHere
+from geodist.execution.calls.on_workers import lookup_table, zone
+from geodist.execution.calls.status import Status
+from geodist.execution.cursors.combined import concat_cursors, merge_cursors
+from geodist.execution.cursors.reader import Cursor
 from geodist.execution.workers.zones import Zone
+from geodist.expressions.builder import Expr, col, func, lit
+from geodist.ingest.report import LayerReport, LoadReport
 from geodist.partitioning.keyed import Balanced, Hash, Range
 from geodist.partitioning.replicated import Replicated
 from geodist.partitioning.round_robin import Random, RoundRobin

@@ -8,9 +8,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from geodist.api.session import Session
 from geodist.errors import GeodistError
 from geodist.execution.job import Job
+from geodist.execution.session import Session
 from geodist.execution.task import Task
 from geodist.execution.writes.changes import replace_slot
 from geodist.formats.frames import open_frame

@@ -9,18 +9,18 @@ import pyproj
 import shapely
 
 from geodist.api.checks import MOST_ROWS, checked, sort_order
-from geodist.api.explaining import measured_steps, planned_steps
-from geodist.api.expr import Expr
-from geodist.api.listings import Listing
 from geodist.api.table_changes import Changes
 from geodist.api.table_joins import Joins
 from geodist.api.table_pictures import Pictures
 from geodist.api.table_results import Results
 from geodist.api.table_space import Space
 from geodist.errors import GeodistError
+from geodist.execution.results import measured_steps, planned_steps
 from geodist.expressions.aggregates import Grouping
+from geodist.expressions.builder import Expr
 from geodist.expressions.nodes import Expression, Reference
 from geodist.geometry.crs import crs_name, to_pyproj
+from geodist.listings import Listing
 from geodist.logical import nodes
 from geodist.logical.join_nodes import united
 from geodist.partitioning.base import Partitioning, check_partitioning, whole_number
@@ -114,7 +114,7 @@ class Table(Joins, Space, Changes, Results, Pictures):
 
     def filter(self, expression: str | Expr, params: "Params" = None) -> "Table":
         """The rows for which a condition is true. In SQL text, `params` fills `?` or `$name`."""
-        from geodist.api.arguments import filtered
+        from geodist.logical.building.arguments import filtered
 
         return self._then(filtered(self._newest, expression, params))
 
@@ -155,7 +155,7 @@ class Table(Joins, Space, Changes, Results, Pictures):
         plan = self._newest
         if others or plan.schema.geometry is None:
             return self._then(united([plan, *(self._plan_of(other, "union_all") for other in others)]))
-        from geodist.api.reshaping import union_of_rows
+        from geodist.logical.building.geometry import union_of_rows
 
         whole = self._then(union_of_rows(plan, "union_all")).to_arrow()[0][0].as_py()
         return shapely.GeometryCollection() if whole is None else shapely.from_wkb(whole)
@@ -178,7 +178,7 @@ class Table(Joins, Space, Changes, Results, Pictures):
 
     def _computing(self, plan: nodes.Node, kept: Mapping[str, Expression], given: Mapping[str, Any]) -> "Table":
         if given:
-            from geodist.api.arguments import computed
+            from geodist.logical.building.arguments import computed
 
             return self._then(computed(plan, kept, given))
         return self._then(nodes.Project(plan, kept))
@@ -192,7 +192,7 @@ class GroupBy:
 
     def agg(self, functions: Mapping[str, Any] | None = None, /, **expressions: Any) -> Table:
         """A row for each group, with its keys and aggregates, as in `agg(rows="count(*)", top=("height", "max"))`."""
-        from geodist.api.arguments import aggregated
+        from geodist.logical.building.arguments import aggregated
 
         if not isinstance(functions, Mapping | None):
             raise GeodistError(f"agg takes names for its results, as in agg(rows='count(*)'), and not {functions!r}.")

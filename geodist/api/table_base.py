@@ -2,8 +2,8 @@
 
 from typing import Self
 
-from geodist.api.session import Session
 from geodist.errors import GeodistError
+from geodist.execution.session import Session
 from geodist.logical import nodes
 
 

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from geodist.api.expr import Expr
 from geodist.api.table_base import TableBase
-from geodist.api.typing_columns import change_table
 from geodist.errors import GeodistError
 from geodist.execution.writes import compaction
 from geodist.execution.writes.changes import append_rows, edit_rows
+from geodist.execution.writes.commits import change_table
+from geodist.expressions.builder import Expr
 from geodist.expressions.nodes import Reference
 from geodist.logical import nodes
 from geodist.logical.editing import assigned, numbered, shaped_as
@@ -27,9 +27,9 @@ class Changes(TableBase):
 
         `data`, the region and the options for reading, such as `layer` and `to_crs`, are as in `db.create_table`.
         """
-        from geodist.api.areas import Area
-        from geodist.api.loading import input_plan
         from geodist.formats.options import ReadOptions
+        from geodist.ingest.areas import Area
+        from geodist.ingest.loading import input_plan
 
         session, name = self._session, self._name("append")
         area, reading = Area.of(region, margin, cut), ReadOptions.of(**options)
@@ -63,7 +63,7 @@ class Changes(TableBase):
             session.catalog.atomically(lambda transaction: compaction.compact(job, transaction, session.scan(name)))
 
     def _edit(self, purpose: str, where: object, params: "Params", given: dict[str, Any]) -> int:
-        from geodist.api.arguments import expressions, filtered
+        from geodist.logical.building.arguments import expressions, filtered
 
         session, name = self._session, self._name(purpose)
         with session.job(writes=True) as job:

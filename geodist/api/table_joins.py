@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any, Self
 
-from geodist.api.expr import Expr
 from geodist.api.table_base import TableBase
 from geodist.errors import GeodistError, unknown
+from geodist.expressions.builder import Expr
 from geodist.formats.key_batches import parse_keys
 from geodist.geometry.units import parse_distance, unit_distance
 from geodist.logical import nodes
@@ -76,7 +76,7 @@ class Joins(TableBase):
         """
         left, right, reach, helper = self._newest, self._plan_of(other, "sjoin"), None, None
         if isinstance(distance, Expr):
-            from geodist.api.arguments import expressions
+            from geodist.logical.building.arguments import expressions
 
             helper = "distance" + "_" * max(map(len, (*left.schema.names, *right.schema.names, str(right_geometry))))
             kept = nodes.Project.selecting(left, left.schema.names).outputs

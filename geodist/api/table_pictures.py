@@ -36,7 +36,7 @@ class Pictures(TableBase):
         Pass the result as `ax` to draw another table on top. `markersize` is a point's width in pixels.
         """
         with explained(_NEEDS_EXTRA, ImportError):
-            from geodist.api.pictures.rows import plot
+            from geodist.plotting.rows import plot
 
         if markersize is not None:
             whole_number("markersize", markersize, 99)
@@ -47,13 +47,13 @@ class Pictures(TableBase):
     def explore(self, column: str | None = None, *, max_rows: int = 10_000, **options: Any) -> "folium.Map":
         """An interactive map. Of a larger table it shows a sample, and says so. Options go to geopandas' `explore`."""
         with explained(_NEEDS_EXTRA, ImportError):
-            from geodist.api.pictures.maps import explore
+            from geodist.plotting.maps import explore
 
             return explore(cast("Table", self), column, whole_number("max_rows", max_rows, 10**7), options)
 
     def plot_partitions(self) -> "Figure":
         """The cells or slots on a map, beside the rows and copies in each slot."""
         with explained(_NEEDS_EXTRA, ImportError):
-            from geodist.api.pictures.partitions import plot_partitions
+            from geodist.plotting.partitions import plot_partitions
 
         return plot_partitions(self._session, self._newest)

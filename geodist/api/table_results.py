@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Self
 
 import pyarrow as pa
 
-from geodist.api.cursor import DEFAULT_TIMEOUT, Cursor, Remote, check_timeout
 from geodist.api.table_base import TableBase
 from geodist.errors import GeodistError, unknown
 from geodist.execution.cursors.client import TableCursorClient
+from geodist.execution.cursors.reader import DEFAULT_TIMEOUT, Cursor, Remote, check_timeout
 from geodist.expressions.casts import Converted
 from geodist.expressions.nodes import Reference
 from geodist.formats.targets import PARQUET_SUFFIXES, target_path
@@ -80,7 +80,7 @@ class Results(TableBase):
 
     def to_dask(self) -> "dd.DataFrame":
         """Run the query, and give a Dask or dask-geopandas frame of its rows, which lasts until the database closes."""
-        from geodist.api.dask_frames import to_dask
+        from geodist.export.dask_frames import to_dask
 
         return to_dask(self._session, self._newest)
 
@@ -88,7 +88,7 @@ class Results(TableBase):
         self, path: str | os.PathLike[str], *, overwrite: bool = False, compression: str | None = "snappy"
     ) -> None:
         """Write (Geo)Parquet. A path with no suffix, or that ends in a slash, is a folder that the workers fill."""
-        from geodist.api import exporting
+        from geodist.export import files as exporting
 
         exporting.check_flags(overwrite=overwrite)
         target, codec = target_path(path), exporting.check_compression(compression)
@@ -98,7 +98,7 @@ class Results(TableBase):
 
     def to_csv(self, path: str | os.PathLike[str], *, overwrite: bool = False, spreadsheet: bool = True) -> None:
         """Write CSV, with geometry as WKT. For a `spreadsheet`, an apostrophe keeps text from running as a formula."""
-        from geodist.api import exporting
+        from geodist.export import files as exporting
 
         exporting.check_flags(overwrite=overwrite, spreadsheet=spreadsheet)
         plan, target = self._outgoing, target_path(path)
@@ -112,10 +112,10 @@ class Results(TableBase):
 
         `crs` reprojects. Without it, GeoJSON and KML are in longitude and latitude, and others in the table's CRS.
         """
-        from geodist.api import exporting
-        from geodist.api.reshaping import with_crs
+        from geodist.export import files as exporting
         from geodist.formats.gdal.suffixes import DRIVERS
         from geodist.geometry.crs import parse_crs
+        from geodist.logical.building.geometry import with_crs
 
         exporting.check_flags(overwrite=overwrite)
         target, rows = target_path(path), self

@@ -17,8 +17,8 @@ from geodist.operators.sinks import Bounds
 from geodist.partitioning.keyed import Names, column_names
 
 if TYPE_CHECKING:
-    from geodist.api.reshaping import Aggfunc
     from geodist.api.table import Table
+    from geodist.logical.building.geometry import Aggfunc
 
 
 class Space(TableBase):
@@ -28,7 +28,7 @@ class Space(TableBase):
 
     def filter_geometry(self, geometry: Any, predicate: str = "intersects") -> Self:
         """The rows for which `row predicate geometry` holds. A frame, file or table stands for its rows' union."""
-        from geodist.api.areas import region_of
+        from geodist.ingest.areas import region_of
 
         plan, region = self._newest, region_of(geometry)
         filtered = nodes.GeometryFilter(plan, region.wkb(), predicate)
@@ -40,8 +40,8 @@ class Space(TableBase):
 
         `keep_geom_type=False` also keeps the lines and points at which a row only touches the mask.
         """
-        from geodist.api.reshaping import clipped, union_of_rows
         from geodist.formats.region import Region, parse_region
+        from geodist.logical.building.geometry import clipped, union_of_rows
 
         plan = self._newest
         column = plan.schema[plan.schema.require_geometry("clip")]
@@ -61,7 +61,7 @@ class Space(TableBase):
 
     def to_crs(self, crs: Any = None, epsg: int | None = None) -> Self:
         """Each vertex of the geometry in another CRS, with x as longitude. Z and M are kept."""
-        from geodist.api.reshaping import with_crs
+        from geodist.logical.building.geometry import with_crs
 
         if (crs is None) == (epsg is None):
             raise GeodistError("to_crs takes one CRS, as in to_crs('EPSG:25832').")
@@ -69,7 +69,7 @@ class Space(TableBase):
 
     def set_crs(self, crs: Any = None, epsg: int | None = None, allow_override: bool = False) -> Self:
         """Declare what the geometry's coordinates are in. They do not change."""
-        from geodist.api.reshaping import with_crs
+        from geodist.logical.building.geometry import with_crs
 
         if crs is not None and epsg is not None:
             raise GeodistError("set_crs takes one CRS, as in set_crs('EPSG:25832').")
@@ -96,7 +96,7 @@ class Space(TableBase):
 
         "first" and "last" follow a sort. Without one, they go by the values of those columns, from left to right.
         """
-        from geodist.api.reshaping import dissolved
+        from geodist.logical.building.geometry import dissolved
 
         plan = self._newest
         keys = () if by is None else plan.schema.select(column_names("by", by)).names

@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from wcwidth import wcswidth
 
 from geodist.api.table import Table
-from geodist.api.text_streams import Batches, csv_chunks, json_line_chunks, regrouped
 from geodist.cli.terminal import visible
 from geodist.errors import GeodistError
+from geodist.export.text_streams import Batches, csv_chunks, json_line_chunks, regrouped
 from geodist.expressions.texts import as_text
 from geodist.formats.geoarrow import geometry_columns
 from geodist.geometry.schema import Column, Schema

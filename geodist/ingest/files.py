@@ -14,7 +14,7 @@ from typing import Any
 from dask.system import CPU_COUNT
 
 from geodist.errors import GeodistError, NotHere
-from geodist.execution.calls import Call, Router
+from geodist.execution.calls.router import Call, Router
 from geodist.execution.job import Job
 from geodist.execution.workers.state import TaskContext
 from geodist.formats.downloads import download, is_url, shown

@@ -8,7 +8,7 @@ import shapely
 from relations import rows_of
 
 import geodist as gd
-from geodist.api.named_aggregates import AGGREGATES
+from geodist.logical.building.named_aggregates import AGGREGATES
 
 
 @pytest.fixture

@@ -3,12 +3,12 @@
 from sqlglot import exp
 
 from geodist.api.database import Database
-from geodist.api.session import Session
 from geodist.api.statements.tables import scanner, table_name
 from geodist.api.table import Table
-from geodist.api.typing_columns import change_table
 from geodist.errors import GeodistError
+from geodist.execution.session import Session
 from geodist.execution.writes.changes import append_rows, edit_rows
+from geodist.execution.writes.commits import change_table
 from geodist.logical.nodes import Node, Rows
 from geodist.logical.snapshots import read_current
 from geodist.sql.changes import plan_edits, plan_insert, written_name

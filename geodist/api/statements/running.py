@@ -6,11 +6,11 @@ from weakref import WeakKeyDictionary
 import pyarrow as pa
 from sqlglot import exp
 
-from geodist.api.session import Session
 from geodist.api.statements.changing import change_rows, create_table, drop_tables
 from geodist.api.statements.tables import scanner
 from geodist.api.table import Table
 from geodist.errors import explained
+from geodist.execution.session import Session
 from geodist.expressions import engine
 from geodist.expressions.syntax import Params, reads_the_clock
 from geodist.geometry.crs import crs_name

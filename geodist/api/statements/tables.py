@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from geodist.api.session import Session
+from geodist.execution.session import Session
 from geodist.logical.nodes import Scan
 from geodist.storage.manifest import Manifest
 

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from geodist.api.checks import MOST_ROWS, sort_order
-from geodist.api.cursor import Cursor, Pages
-from geodist.api.pages import common_schema, conformed, row_keys, united
 from geodist.errors import GeodistError
+from geodist.execution.cursors.pages import common_schema, conformed, row_keys, united
+from geodist.execution.cursors.reader import Cursor, Pages
 from geodist.execution.cursors.server import Page
 from geodist.partitioning.keyed import Names, SortOrder
 from geodist.partitioning.keys import require_comparable

@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any
 
 from geodist.api.checks import listed
-from geodist.api.session import Session
 from geodist.errors import GeodistError, NotHere, from_user_code, unknown
-from geodist.execution.calls import Call, Router
+from geodist.execution.calls.router import Call, Router
+from geodist.execution.session import Session
 from geodist.execution.workers.state import TaskContext
 from geodist.execution.workers.zones import zone_name
 

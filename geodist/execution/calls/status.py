@@ -5,8 +5,8 @@ from functools import partial
 
 from dask.utils import format_bytes
 
-from geodist.api.session import Session
 from geodist.errors import GeodistError
+from geodist.execution.session import Session
 from geodist.execution.workers.residency import Holding
 from geodist.execution.workers.state import TaskContext
 from geodist.storage.cache import resident

@@ -12,8 +12,8 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap, Normalize, to_rgba
 from matplotlib.patches import Patch
 
-from geodist.api.expr import col, func
 from geodist.errors import GeodistError, explained
+from geodist.expressions.builder import col, func
 from geodist.geometry.crs import Crs, require_same_crs
 from geodist.geometry.extents import parse_box
 from geodist.geometry.globe.antimeridian import is_geographic

@@ -25,7 +25,7 @@ _MARGIN_SLACK = 1.0002  # A buffer's chords cut inside its arcs, and nothing wit
 def region_of(value: object) -> Region:
     """A table's rows are united on the workers."""
     if isinstance(value, TableBase):
-        from geodist.api.reshaping import union_of_rows
+        from geodist.logical.building.geometry import union_of_rows
 
         plan = value._newest
         plan.schema.require_geometry("A region")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from geodist.api.session import Session
+from geodist.execution.session import Session
 from geodist.expressions.casts import Converted
 from geodist.expressions.nodes import Reference
 from geodist.logical.editing import UntypedColumns

@@ -2,8 +2,8 @@
 
 from dataclasses import astuple, dataclass
 
-from geodist.api.listings import Listing
 from geodist.errors import unknown
+from geodist.listings import Listing
 from geodist.partitioning.base import Partitioning
 
 

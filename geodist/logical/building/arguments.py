@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 
 from sqlglot import exp
 
-from geodist.api.expr import Expr, lit
-from geodist.api.named_aggregates import named_aggregate
 from geodist.errors import GeodistError
 from geodist.expressions.binding.conditions import bind_condition
 from geodist.expressions.binding.scalars import bind
+from geodist.expressions.builder import Expr, lit
 from geodist.expressions.nodes import Expression
 from geodist.expressions.syntax import Params, conjuncts, parse
 from geodist.logical import nodes
+from geodist.logical.building.named_aggregates import named_aggregate
 from geodist.logical.from_trees import dumped, grouped
 from geodist.logical.join_nodes import Join
 

@@ -2,8 +2,8 @@
 
 import pyarrow as pa
 
-from geodist.api.expr import Expr, col
 from geodist.errors import GeodistError, unknown
+from geodist.expressions.builder import Expr, col
 from geodist.geometry.schema import Schema
 from geodist.partitioning.keys import kind_of
 

@@ -8,13 +8,13 @@ from functools import partial
 from typing import Any
 
 from geodist.api.checks import listed
-from geodist.api.cursor import Cursor, Remote, check_timeout
-from geodist.api.session import Session
 from geodist.errors import GeodistError, NotHere, from_user_code
-from geodist.execution.calls import Call, Router
+from geodist.execution.calls.router import Call, Router
 from geodist.execution.cursors.client import GeneratorCursorClient, new_lease
+from geodist.execution.cursors.reader import Cursor, Remote, check_timeout
 from geodist.execution.cursors.server import GeneratorStream, Lease
 from geodist.execution.job import Job
+from geodist.execution.session import Session
 from geodist.execution.task import Task
 from geodist.execution.workers.state import EMBEDDED, TaskContext
 

@@ -9,9 +9,9 @@ import dask
 import dask.dataframe as dd
 import pandas as pd
 
-from geodist.api.exporting import staged
-from geodist.api.session import Session
 from geodist.errors import GeodistError, explained
+from geodist.execution.session import Session
+from geodist.export.files import staged
 from geodist.formats.frames import to_frame
 from geodist.geometry.schema import Schema
 from geodist.logical.nodes import Node

@@ -6,15 +6,15 @@ from dataclasses import replace
 import pyarrow as pa
 from sqlglot import exp
 
-from geodist.api.arguments import expressions, filtered
-from geodist.api.expr import col, func
-from geodist.api.named_aggregates import AGGREGATES
 from geodist.errors import GeodistError, unknown
+from geodist.expressions.builder import col, func
 from geodist.expressions.clipping import Clipped
 from geodist.expressions.nodes import Expression, Reference
 from geodist.expressions.syntax import parse
 from geodist.geometry.crs import Crs
 from geodist.logical import nodes
+from geodist.logical.building.arguments import expressions, filtered
+from geodist.logical.building.named_aggregates import AGGREGATES
 from geodist.logical.from_trees import grouped
 from geodist.logical.sorted_inputs import is_sorted
 

@@ -2,7 +2,7 @@
 
 from time import perf_counter
 
-from geodist.api.session import Session
+from geodist.execution.session import Session
 from geodist.logical.nodes import Node
 from geodist.operators.profiling import Discard
 from geodist.physical.explain import explain

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from geodist.api.cursor import Cursor
-from geodist.api.session import Session
-from geodist.api.text_streams import csv_chunks
 from geodist.errors import GeodistError, unknown
+from geodist.execution.cursors.reader import Cursor
 from geodist.execution.job import Job
 from geodist.execution.progress import tracked
+from geodist.execution.session import Session
 from geodist.export.sinks import Stage, WritePart
+from geodist.export.text_streams import csv_chunks
 from geodist.expressions.texts import as_text
 from geodist.formats.gdal.contents import Contents
 from geodist.formats.gdal.drivers import Driver, GeoPackage

@@ -7,8 +7,7 @@ import numpy as np
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 
-from geodist.api.pictures.rows import as_text, aspect_of
-from geodist.api.session import Session
+from geodist.execution.session import Session
 from geodist.execution.task import Task
 from geodist.geometry.extents import union
 from geodist.kernels.jit import Box
@@ -16,6 +15,7 @@ from geodist.logical.nodes import Node
 from geodist.operators.sinks import Count
 from geodist.partitioning.tilings import AdaptiveGrid, CellGrid, Cut
 from geodist.physical.plan import EVERYWHERE, PhysicalPlan, by_slot
+from geodist.plotting.rows import as_text, aspect_of
 
 _MOST_CELLS = 20_000
 _MOST_LABELS = 100

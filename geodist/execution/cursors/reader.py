@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from geodist.api.checks import MOST_ROWS, sort_order
-from geodist.api.pages import conformed, row_keys, united
 from geodist.errors import GeodistError
 from geodist.execution.cursors.client import CursorClient
+from geodist.execution.cursors.pages import conformed, row_keys, united
 from geodist.execution.cursors.server import Page
 from geodist.geometry.schema import Schema
 from geodist.partitioning.base import whole_number

@@ -6,11 +6,9 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
-from geodist.api.areas import Area
-from geodist.api.report import LayerReport, LoadReport
-from geodist.api.session import Session
 from geodist.errors import GeodistError
 from geodist.execution.job import Job
+from geodist.execution.session import Session
 from geodist.execution.writes.tables import write_tables
 from geodist.formats.downloads import download, is_url, shown
 from geodist.formats.frames import open_frame
@@ -20,8 +18,10 @@ from geodist.formats.osm.extracts import find_layers, open_layers
 from geodist.formats.paths import absolute
 from geodist.formats.spilled import spilled_source
 from geodist.geometry.crs import Crs, parse_crs, same_crs
+from geodist.ingest.areas import Area
 from geodist.ingest.dask_frames import is_dask_frame, open_dask_frame
 from geodist.ingest.files import open_files, reading_in
+from geodist.ingest.report import LayerReport, LoadReport
 from geodist.ingest.sharing import shared
 from geodist.logical import nodes
 from geodist.partitioning.base import Partitioning, check_partitioning
@@ -134,7 +134,7 @@ def _opened(job: Job, data: object, options: ReadOptions) -> nodes.Node:
 def _reprojected(plan: nodes.Node, crs: Crs) -> nodes.Node:
     if crs is None:
         return plan
-    from geodist.api.reshaping import with_crs
+    from geodist.logical.building.geometry import with_crs
 
     active = plan.schema.require_geometry("to_crs=")
     if plan.schema.crs is None:

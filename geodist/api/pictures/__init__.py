@@ -1,1 +1,0 @@
-"""Pictures and maps of a table. Only these files need the `pictures` extra."""

@@ -1,1 +1,0 @@
-"""Calls, zones and the status of the workers, and what a user's function can reach there."""

@@ -1,0 +1,1 @@
+"""What runs on the workers outside queries: users' functions, zones and status reports."""
