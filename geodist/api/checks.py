@@ -4,17 +4,20 @@ import inspect
 import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import wraps
+from numbers import Real
 from types import NoneType
 from typing import Any, TypeVar
 
 import numpy as np
 
 from geodist.errors import GeodistError
+from geodist.partitioning.base import MOST_ROWS, whole_number
 from geodist.partitioning.keyed import Names, SortOrder, column_names
 
 T = TypeVar("T")
 
-MOST_ROWS = 2**63 - 1
+DEFAULT_TIMEOUT = 300  # seconds
+
 _SIMPLE: dict[object, tuple[tuple[type, ...], str]] = {
     bool: ((int, np.bool_, NoneType), "True or False"),
     str: ((str,), "text"),
@@ -63,3 +66,21 @@ def listed(expectation: str, values: object) -> list[Any]:
     if not isinstance(values, Iterable) or isinstance(values, str | bytes | Mapping) or hasattr(values, "columns"):
         raise GeodistError(f"{expectation}, not a {type(values).__name__}.")
     return list(values)
+
+
+def check_timeout(timeout: object) -> float | None:
+    if timeout is None:
+        return None
+    if isinstance(timeout, bool) or not isinstance(timeout, Real) or not float(timeout) > 0:
+        raise GeodistError(f"timeout is a number of seconds above 0, or None for never, not {timeout!r}.")
+    return float(timeout)
+
+
+def row_count(what: str, n: object) -> int:
+    return whole_number(what, n, MOST_ROWS, least=0)
+
+
+def check_flags(**flags: object) -> None:
+    for name, value in flags.items():
+        if not isinstance(value, bool | np.bool_):
+            raise GeodistError(f"{name} is True or False, not {value!r:.200}.")

@@ -67,10 +67,10 @@ def connect(
         from geodist.cluster.executor import ClusterExecutor
 
         executor = ClusterExecutor.joining(cluster, catalog, limit, policy)
-    session = Session(catalog, executor, temporary, version=version)
+    database = Database(Session(catalog, executor, temporary, version))
     if dashboard:
-        session.distributed().show_dashboard()
-    return Database(session)
+        database._cluster().show_dashboard()
+    return database
 
 
 def _policy(replicas: int, standby: int, redundancy: int) -> Policy:

@@ -1,13 +1,12 @@
 """The names that `geodist` exports."""
 
 from geodist.api.connecting import connect
+from geodist.api.cursor import Cursor, concat_cursors, merge_cursors
 from geodist.api.database import Database
 from geodist.api.table import Table
 from geodist.errors import ConflictError, GeodistError, NotHere
 from geodist.execution.calls.on_workers import lookup_table, zone
 from geodist.execution.calls.status import Status
-from geodist.execution.cursors.combined import concat_cursors, merge_cursors
-from geodist.execution.cursors.reader import Cursor
 from geodist.execution.workers.zones import Zone
 from geodist.expressions.builder import Expr, col, func, lit
 from geodist.ingest.report import LayerReport, LoadReport

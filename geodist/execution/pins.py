@@ -85,7 +85,9 @@ def _costs(tables: Mapping[str, StoredTable]) -> dict[int, list[int]]:
 
 
 def _follow(shares: Mapping[str, Slots], load: bool, task: TaskContext) -> None:
-    host = task.worker
-    host.residency.follow(task.config.session, host.catalog.newest(), shares.get(host.address, {}), host.cache_bytes)
+    state = task.worker
+    state.residency.follow(
+        task.config.session, state.catalog.newest(), shares.get(state.address, {}), state.cache_bytes
+    )
     if load:
-        host.residency.load()
+        state.residency.load()

@@ -1,12 +1,12 @@
-"""What a database and its tables share: the folder, and the workers that run their jobs."""
+"""What a database and its tables share: the catalog, and the workers that run their jobs."""
 
 import tempfile
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from geodist.errors import GeodistError
 from geodist.execution.cursors.client import OpenCursors
@@ -21,9 +21,6 @@ from geodist.logical.snapshots import read_current
 from geodist.operators.sinks import Sink
 from geodist.storage.catalog import Catalog
 
-if TYPE_CHECKING:
-    from geodist.cluster.executor import ClusterExecutor
-
 
 class Session:
     def __init__(
@@ -36,7 +33,7 @@ class Session:
         """With a `version`, it reads that one and changes nothing."""
         self.catalog = catalog
         self.pins = Pins(catalog)
-        self.feeds = OpenCursors(catalog)
+        self.cursors = OpenCursors(catalog)
         self._executor: Executor | None = executor
         self._temporary = temporary
         self._followed = catalog.committed()
@@ -57,16 +54,12 @@ class Session:
         assert self._executor is not None
         return self._executor
 
-    def distributed(self) -> "ClusterExecutor":
-        """An embedded database starts a cluster in this process, and from then on runs there."""
-        from geodist.cluster.executor import ClusterExecutor
-
+    def leave_threads(self, start_cluster: Callable[[LocalExecutor], Executor]) -> Executor:
+        """An embedded database runs on the cluster from now on. Any other keeps the executor that it has."""
         with self._lock:
-            executor = self.executor
-            if isinstance(executor, LocalExecutor):
-                executor = self._executor = ClusterExecutor.embedded(executor)
-        assert isinstance(executor, ClusterExecutor)
-        return executor
+            if isinstance(executor := self.executor, LocalExecutor):
+                self._executor = start_cluster(executor)
+            return self.executor
 
     def newest(self, plan: Node) -> Node:
         return self.newest_of([plan])[0]
@@ -124,7 +117,7 @@ class Session:
             self._finalizers = [*(waiting for waiting in self._finalizers if waiting.alive), finalizer]
 
     def close(self) -> None:
-        self.feeds.close(f"The database at {self.catalog.path} is closed, and so is the cursor.")
+        self.cursors.close(f"The database at {self.catalog.path} is closed, and so is the cursor.")
         with self._lock:
             executor, self._executor = self._executor, None
         for finalizer in self._finalizers:

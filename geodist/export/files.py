@@ -2,28 +2,27 @@
 
 import codecs
 import gzip
+import os
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from geodist.errors import GeodistError, unknown
-from geodist.execution.cursors.reader import Cursor
 from geodist.execution.job import Job
 from geodist.execution.progress import tracked
+from geodist.execution.results import open_cursor
 from geodist.execution.session import Session
 from geodist.export.sinks import Stage, WritePart
 from geodist.export.text_streams import csv_chunks
 from geodist.expressions.texts import as_text
 from geodist.formats.gdal.contents import Contents
 from geodist.formats.gdal.drivers import Driver, GeoPackage
+from geodist.formats.gdal.suffixes import DRIVERS
 from geodist.formats.parquet.parts import join_parts
 from geodist.formats.parquet.writer import COMPRESSIONS, write_parquet
-from geodist.formats.targets import PARQUET_SUFFIXES, drafted_file, drafted_folder
+from geodist.formats.targets import PARQUET_SUFFIXES, drafted_file, drafted_folder, target_path
 from geodist.geometry.crs import Crs, parse_crs, same_crs
-from geodist.geometry.schema import Schema
 from geodist.logical.nodes import Node, Sort
 from geodist.logical.rules.drop_sorts import drop_sorts
 from geodist.operators.sinks import Sink, T
@@ -31,20 +30,38 @@ from geodist.storage.spill import Segment
 from geodist.storage.stores.base import Scratch
 from geodist.storage.stores.local_store import LocalStore
 
-
-def check_flags(**flags: object) -> None:
-    for name, value in flags.items():
-        if not isinstance(value, bool | np.bool_):
-            raise GeodistError(f"{name} is True or False, not {value!r:.200}.")
+PathName = str | os.PathLike[str]
 
 
-def check_compression(compression: str | None) -> str:
-    if not isinstance(compression, str | None) or compression not in (None, *COMPRESSIONS):
+def to_file(session: Session, plan: Node, path: PathName, layer: str | None, overwrite: bool, keeps_crs: bool) -> None:
+    target = target_path(path)
+    suffix = target.suffix.lower()
+    if layer is not None and suffix not in (".gpkg", ".fgb", ".geojson", ".json", ".kml"):
+        raise GeodistError(f"layer= is for GeoPackage, FlatGeobuf, GeoJSON and KML, and not for {target.name}.")
+    if suffix in PARQUET_SUFFIXES or _ends_in_slash(path):
+        to_parquet(session, plan, path, overwrite, "snappy")
+    elif target.name.lower().endswith((".csv", ".csv.gz")):
+        to_csv(session, plan, path, overwrite, spreadsheet=True)
+    elif driver := DRIVERS.get(suffix):
+        _write_with_gdal(session, plan, target, driver, layer, overwrite, keeps_crs)
+    else:
+        raise unknown("file suffix", suffix, [*DRIVERS, ".csv", ".parquet"])
+
+
+def to_parquet(session: Session, plan: Node, path: PathName, overwrite: bool, compression: str | None) -> None:
+    target = target_path(path)
+    if compression not in (None, *COMPRESSIONS):
         raise unknown("compression", compression, COMPRESSIONS)
-    return compression or "none"
+    is_folder = _ends_in_slash(path) or not target.suffix or target.is_dir()
+    write = _write_parquet_folder if is_folder else _write_parquet_file
+    write(session, plan, target, overwrite, compression or "none")
 
 
-def write_parquet_file(session: Session, plan: Node, target: Path, overwrite: bool, compression: str) -> None:
+def _ends_in_slash(path: PathName) -> bool:
+    return os.fspath(path).endswith(("/", os.sep))
+
+
+def _write_parquet_file(session: Session, plan: Node, target: Path, overwrite: bool, compression: str) -> None:
     with drafted_file(target, overwrite) as draft, session.job() as job:
         parts = _drain(job, plan, WritePart(plan.schema, job.scratch, compression, job.batch_bytes))
         join_parts(
@@ -52,7 +69,7 @@ def write_parquet_file(session: Session, plan: Node, target: Path, overwrite: bo
         )
 
 
-def write_parquet_folder(session: Session, plan: Node, target: Path, overwrite: bool, compression: str) -> None:
+def _write_parquet_folder(session: Session, plan: Node, target: Path, overwrite: bool, compression: str) -> None:
     schema = plan.schema
     with drafted_folder(target, overwrite) as draft, session.job() as job:
         scratch = Scratch(LocalStore(str(draft.parent)), str(draft.parent)) if job.shares_disk else job.scratch
@@ -66,20 +83,22 @@ def write_parquet_folder(session: Session, plan: Node, target: Path, overwrite: 
                 write_parquet(empty, [], schema, compression)
 
 
-def write_csv(cursor: Cursor, schema: Schema, target: Path, overwrite: bool, spreadsheet: bool) -> None:
+def to_csv(session: Session, plan: Node, path: PathName, overwrite: bool, spreadsheet: bool) -> None:
+    target = target_path(path)
     if (suffix := target.suffix.lower()) in (".zip", ".bz2", ".xz", ".zst", ".xlsx", *PARQUET_SUFFIXES):
         raise GeodistError(f"to_csv writes plain text, or gzip if the name ends in .gz, and not {suffix}.")
     with (
+        closing(open_cursor(session, plan)) as cursor,
         drafted_file(target, overwrite) as draft,
         draft.open("wb") as plain,
         gzip.GzipFile(target.name, "wb", 6, plain) if suffix == ".gz" else plain as file,
     ):
         file.write(codecs.BOM_UTF8 if spreadsheet else b"")  # Without it, Excel guesses another encoding.
         with closing(tracked("write", cursor.batches())) as batches:
-            file.writelines(csv_chunks(batches, schema, spreadsheet))
+            file.writelines(csv_chunks(batches, plan.schema, spreadsheet))
 
 
-def write_with_gdal(
+def _write_with_gdal(
     session: Session, plan: Node, target: Path, driver: Driver, layer: str | None, overwrite: bool, keeps_crs: bool
 ) -> None:
     """The rows wait in the scratch folder until their geometry types and widths are known."""

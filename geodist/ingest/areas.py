@@ -1,9 +1,8 @@
 """The part of the data that a load keeps."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
-from geodist.api.table_base import TableBase
 from geodist.batches.batch import Values
 from geodist.errors import GeodistError, explained
 from geodist.expressions.flat import FlatValues
@@ -15,22 +14,8 @@ from geodist.geometry.wkb import from_bytes
 from geodist.kernels.jit import Box
 from geodist.logical import nodes
 
-if TYPE_CHECKING:
-    from geodist.api.table import Table
-
 _MARGIN_SEGMENTS = 64
 _MARGIN_SLACK = 1.0002  # A buffer's chords cut inside its arcs, and nothing within the margin may be lost.
-
-
-def region_of(value: object) -> Region:
-    """A table's rows are united on the workers."""
-    if isinstance(value, TableBase):
-        from geodist.logical.building.geometry import union_of_rows
-
-        plan = value._newest
-        plan.schema.require_geometry("A region")
-        value = cast("Table", value._then(union_of_rows(plan, "the region"))).to_geopandas()
-    return parse_region(value)
 
 
 @dataclass(frozen=True)
@@ -45,7 +30,7 @@ class Area:
             if cut or margin is not None:
                 raise GeodistError("cut=True needs a region to cut at." if cut else "margin= needs a region to widen.")
             return None
-        parsed = region_of(region)
+        parsed = parse_region(region)
         parsed.wkb()  # Refuses coordinates that are not finite.
         if parsed.geometry.is_empty:
             raise GeodistError("The region is empty.")

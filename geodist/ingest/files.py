@@ -55,16 +55,16 @@ def open_files(job: Job, pattern: str | os.PathLike[str], options: ReadOptions) 
 def _open_matches(job: Job, pattern: str | os.PathLike[str], reading: Reading) -> list[Source]:
     """A relative path that matches nothing for the client is looked for in each worker's working folder."""
     layer = reading.options.layer
-    ours = _sizes(absolute(pattern), layer)
-    sought = absolute(pattern) if ours else Path(pattern)
-    ask = partial(views_of_workers, job) if ours else job.executor.on_each
-    theirs = {} if job.executor.config.is_embedded else ask(partial(_sizes, sought, layer))
+    on_client = _sizes(absolute(pattern), layer)
+    sought = absolute(pattern) if on_client else Path(pattern)
+    ask = partial(views_of_workers, job) if on_client else job.executor.on_each
+    on_workers = {} if job.executor.config.is_embedded else ask(partial(_sizes, sought, layer))
     holders: dict[Path, dict[str, int]] = defaultdict(dict)
-    for place, sizes in {"the client": ours, **theirs}.items():
+    for place, sizes in {"the client": on_client, **on_workers}.items():
         for path, size in sizes.items():
             holders[path][place] = size
     if not holders:
-        elsewhere = f" Nor does any worker have it. Tried: {', '.join(theirs)}." if theirs else ""
+        elsewhere = f" Nor does any worker have it. Tried: {', '.join(on_workers)}." if on_workers else ""
         raise GeodistError(f"{absolute(pattern)} does not exist.{elsewhere}")
 
     sources, calls, shared = {}, {}, []
@@ -72,10 +72,10 @@ def _open_matches(job: Job, pattern: str | os.PathLike[str], reading: Reading) -
         if len(set(copies.values())) > 1:
             found = ", ".join(f"{size:,} bytes on {place}" for place, size in copies.items())
             raise GeodistError(f"Files of one name are taken to be copies, but {path} has {found}. Rename them.")
-        is_everywhere = len(copies) == 1 + len(theirs)
+        is_everywhere = len(copies) == 1 + len(on_workers)
         if is_everywhere and (job.shares_disk or path.suffix.lower() in PARQUET_SUFFIXES):
             shared.append(path)
-        elif path in ours and not is_everywhere:
+        elif path in on_client and not is_everywhere:
             sources[path] = _copy(path, reading.in_one_task if job.shares_disk else reading)
         else:
             calls[path] = Call(partial(_copy, path, reading.in_one_task), f"the file {path}")
@@ -88,7 +88,7 @@ def _open_matches(job: Job, pattern: str | os.PathLike[str], reading: Reading) -
     routed = list(calls)
     for number, _, source in Router[Source](job, "read").run(list(calls.values())):
         sources[routed[number]] = source
-    return [sources[path] for path in (ours if holders.keys() == ours.keys() else sorted(holders))]
+    return [sources[path] for path in (on_client if holders.keys() == on_client.keys() else sorted(holders))]
 
 
 def _sizes(pattern: Path, layer: str | None, task: TaskContext | None = None) -> dict[Path, int]:

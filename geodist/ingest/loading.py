@@ -6,9 +6,13 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
-from geodist.errors import GeodistError
+import pyarrow as pa
+
+from geodist.errors import GeodistError, notice
 from geodist.execution.job import Job
 from geodist.execution.session import Session
+from geodist.execution.writes.changes import append_rows
+from geodist.execution.writes.commits import change_table
 from geodist.execution.writes.tables import write_tables
 from geodist.formats.downloads import download, is_url, shown
 from geodist.formats.frames import open_frame
@@ -24,11 +28,18 @@ from geodist.ingest.files import open_files, reading_in
 from geodist.ingest.report import LayerReport, LoadReport
 from geodist.ingest.sharing import shared
 from geodist.logical import nodes
+from geodist.logical.editing import shaped_as
+from geodist.logical.snapshots import read_current
 from geodist.partitioning.base import Partitioning, check_partitioning
 from geodist.partitioning.keyed import KeyPartitioning
 from geodist.partitioning.round_robin import RoundRobin
 from geodist.partitioning.tilings import AdaptiveGrid
 from geodist.storage.manifest import Manifest
+from geodist.storage.transaction import Transaction
+
+_NOTHING_KEPT = (
+    "No row lies in the region. A region without a CRS is taken to be in the data's, with x or longitude first."
+)
 
 
 def load_osm(
@@ -51,9 +62,8 @@ def load_osm(
         found, reading = find_layers(extract, wanted), reading_in(job, options)
         check = _name_check(session, found, replace)
         plans, passed_over = {}, dict.fromkeys(found, 0)
-        for name, layer in open_layers(
-            extract, shown(str(source)) if is_url(source) else str(absolute(source)), found, reading
-        ).items():
+        origin = shown(str(source)) if is_url(source) else str(absolute(source))
+        for name, layer in open_layers(extract, origin, found, reading).items():
             layer = layer.with_crs(crs)
             if outlines is not None:
                 layer, passed_over[name] = layer.near(outlines(layer.schema.crs).geometry.bounds, reading)
@@ -72,6 +82,8 @@ def load_osm(
         )
         for name, table in tables.items()
     }
+    if area is not None and not any(table.rows for table in tables.values()):
+        notice(_NOTHING_KEPT)
     return LoadReport(reports, next(iter(tables.values())).partitioning, time.perf_counter() - started)
 
 
@@ -79,12 +91,11 @@ def create_table(
     session: Session,
     name: str,
     data: object,
-    area: Area | None,
     partition: Partitioning | None,
     replace: bool,
     options: ReadOptions,
-) -> int:
-    """Returns how many geometries were repaired in order to be cut."""
+    area: Area | None = None,
+) -> None:
     if not isinstance(name, str) or not name:
         raise GeodistError(f"A table's name is text that is not empty, not {name!r}.")
     partition = None if partition is None else check_partitioning(partition)
@@ -93,14 +104,28 @@ def create_table(
         partition = partition or data.target
         data = data.input
     with session.job(writes=True) as job:
-        plan = input_plan(job, data, options, area, name)
-        write_tables(
-            job, session.catalog, {name: plan}, partition or _default_partitioning(plan), "create_table", check
-        )
-        return job.metrics.pop((name, "repaired"), 0) if area and area.cut else 0
+        plan = _input_plan(job, data, options, area, name)
+        partition = partition or _default_partitioning(plan)
+        tables = write_tables(job, session.catalog, {name: plan}, partition, "create_table", check)
+        repaired = job.metrics.pop((name, "repaired"), 0) if area and area.cut else 0
+    if repaired:
+        notice(f"{repaired:,} invalid geometries were repaired in order to be cut.")
+    if area is not None and not tables[name].rows:
+        notice(_NOTHING_KEPT)
 
 
-def input_plan(job: Job, data: object, options: ReadOptions, area: Area | None = None, table: str = "") -> nodes.Node:
+def append(session: Session, name: str, data: object, options: ReadOptions, area: Area | None) -> int:
+    def attempt(transaction: Transaction) -> int:
+        scan = session.scan(name)
+        return append_rows(job, transaction, scan, shaped_as(read_current([given], job.cleanup)[0], scan))
+
+    texts = [column.name for column in session.scan(name).schema.columns if column.type == pa.large_string()]
+    with session.job(writes=True) as job:
+        given = _input_plan(job, data, dataclasses.replace(options, known_texts=texts), area, name)
+        return change_table(session, attempt)
+
+
+def _input_plan(job: Job, data: object, options: ReadOptions, area: Area | None, table: str) -> nodes.Node:
     """The rows of any `data` that `create_table` takes, with a Table given as its plan. Valid while the job lasts."""
     target = parse_crs(options.to_crs)
     if area is not None and not options.given("geometry", "x"):
@@ -146,9 +171,7 @@ def _reprojected(plan: nodes.Node, crs: Crs) -> nodes.Node:
 
 
 def _with_active(plan: nodes.Node, geometry: str) -> nodes.Node:
-    if plan.schema.geometry == geometry:
-        return plan
-    return nodes.Project.activating(plan, geometry)
+    return plan if plan.schema.geometry == geometry else nodes.Project.activating(plan, geometry)
 
 
 def _default_partitioning(plan: nodes.Node) -> Partitioning:

@@ -17,9 +17,9 @@ def shared(job: Job, path: Path) -> Path:
 
     With no disk in common, only the client reads it.
     """
-    if job.executor.config.is_embedded or not job.shares_disk or (ours := _sizes(path)) is None:
+    if job.executor.config.is_embedded or not job.shares_disk or (sizes := _sizes(path)) is None:
         return path
-    if all(theirs == ours for theirs in views_of_workers(job, partial(_sizes, path)).values()):
+    if all(seen == sizes for seen in views_of_workers(job, partial(_sizes, path)).values()):
         return path
     copy = job.disk / uuid.uuid4().hex / path.name
     with explained(f"Cannot copy {path} to {job.disk} for the workers", OSError):

@@ -19,6 +19,7 @@ from geodist.kernels.keys.buckets import Buckets, group_rows
 from geodist.settings import settings
 
 MAX_SLOTS = 65_536
+MOST_ROWS = 2**63 - 1
 SAMPLE_ROWS = 4096  # From each batch.
 
 

@@ -1,1 +1,1 @@
-"""Pictures and maps."""
+"""Pictures and maps of a table. Only this package needs the `pictures` extra."""

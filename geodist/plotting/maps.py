@@ -1,17 +1,18 @@
 """An interactive map of a table, on folium."""
 
 import re
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import folium
 import geopandas
 
 from geodist.errors import GeodistError, notice
+from geodist.execution.results import collect, count_rows
+from geodist.execution.session import Session
+from geodist.formats.frames import to_frame
 from geodist.formats.options import listed_names
+from geodist.logical import nodes
 from geodist.partitioning.keys import kind_of
-
-if TYPE_CHECKING:
-    from geodist.api.table import Table
 
 _LONGEST_TEXT = 200
 _FEW_ROWS = 500
@@ -20,23 +21,25 @@ _GREY = "#808080"
 _ACTIVE = re.compile(r"""[&<>"'`\\{}\n\r]""")
 
 
-def explore(table: "Table", column: str | None, max_rows: int, options: dict[str, Any]) -> folium.Map:
-    schema = table._newest.schema
+def explore(
+    session: Session, plan: nodes.Node, column: str | None, max_rows: int, options: dict[str, Any]
+) -> folium.Map:
+    schema = plan.schema
     geometry = schema.require_geometry("explore")
     if schema.crs is None:
         options.setdefault("tiles", None)
-    shown = table.select([c.name for c in schema.columns if c.name == geometry or not c.is_geometry])
-    shown = shown.filter_bbox((-1e300, -1e300, 1e300, 1e300))
-    if not (total := shown.count()):
+    shown = nodes.Project.selecting(plan, [c.name for c in schema.columns if c.name == geometry or not c.is_geometry])
+    placed = nodes.BoxFilter(shown, (-1e300, -1e300, 1e300, 1e300), "intersects")
+    if not (total := count_rows(session, placed)):
         raise GeodistError("The table has no geometry to put on a map.")
-    rows = (shown.sample(max_rows, seed=0) if total > max_rows else shown).to_geopandas()
+    rows = to_frame(collect(session, nodes.Sample(placed, max_rows, 0) if total > max_rows else placed), placed.schema)
 
     names = [name for name in rows if name != geometry]
     texts = {_label(name): rows[name].map(_label, na_action="ignore").astype("object") for name in names}
     options = {"tooltip": list(texts) or False, **options}
     for option in ("tooltip", "popup"):
         if isinstance(given := options.get(option), str | list) and given != list(texts):
-            options[option] = [_label(shown._plan.schema[name].name) for name in listed_names(option, given) or ()]
+            options[option] = [_label(shown.schema[name].name) for name in listed_names(option, given) or ()]
     options["marker_kwds"] = {"radius": 5 if len(rows) <= _FEW_ROWS else 2, **options.get("marker_kwds", {})}
     frame, colour = geopandas.GeoDataFrame(texts, geometry=rows.geometry.values), None
     # geopandas leaves out the rows that have no value, and fails if none has.

@@ -45,7 +45,7 @@ def plot_partitions(session: Session, plan: Node) -> Figure:
     extent = union(partition.extent for partition in physical.home)
     cells = list(_cells(physical, extent)) if geometry and extent and extent != EVERYWHERE else []
     figure = plt.figure(figsize=(12, 5.5), layout="constrained", FigureClass=_ShownOnce)
-    axes = figure.subplots(1, 1 + bool(cells), squeeze=False)
+    axes = figure.subplots(1, 2 if cells else 1, squeeze=False)
     if cells and extent:
         ax, outlines = axes[0, 0], [[(a, b), (c, b), (c, d), (a, d)] for _, (a, b, c, d) in cells]
         shown = PolyCollection(outlines, array=home[[slot for slot, _ in cells]], cmap="Blues", edgecolor="0.3", lw=0.5)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import cos, radians
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import matplotlib.pyplot as plt
@@ -13,17 +13,19 @@ from matplotlib.colors import ListedColormap, Normalize, to_rgba
 from matplotlib.patches import Patch
 
 from geodist.errors import GeodistError, explained
+from geodist.execution.results import collect, count_rows, extent_of
+from geodist.execution.session import Session
 from geodist.expressions.builder import col, func
 from geodist.geometry.crs import Crs, require_same_crs
 from geodist.geometry.extents import parse_box
 from geodist.geometry.globe.antimeridian import is_geographic
 from geodist.geometry.schema import Schema
 from geodist.kernels.jit import Box
+from geodist.logical import nodes
+from geodist.logical.building.arguments import aggregated, computed, filtered
+from geodist.partitioning.keyed import SortOrder
 from geodist.partitioning.keys import kind_of
 from geodist.plotting.pixels import Draw
-
-if TYPE_CHECKING:
-    from geodist.api.table import Table
 
 MOST_PIXELS = 4096  # Along each side.
 _MOST_CLASSES = 18
@@ -35,7 +37,8 @@ _drawn_in: WeakKeyDictionary[Axes, Crs] = WeakKeyDictionary()
 
 
 def plot(
-    table: "Table",
+    session: Session,
+    plan: nodes.Node,
     column: str | None,
     ax: Axes | None,
     bounds: Sequence[float] | None,
@@ -46,17 +49,18 @@ def plot(
     legend: bool,
     figsize: tuple[float, float],
 ) -> Axes:
-    schema = table._newest.schema
+    schema = plan.schema
     geometry = schema.require_geometry("plot")
     with explained("Cannot use that colour", ValueError, KeyError):
         shade, colours = to_rgba(color), None if cmap is None else plt.get_cmap(cmap)
-    values, labels = _values(table, schema, column)
+    value = f"{geometry} value"
+    values, labels = (plan, None) if column is None else _values(session, plan, column, value)
     ax = ax or plt.subplots(figsize=figsize, layout="constrained")[1]
     if ax.images and (earlier := _drawn_in.get(ax)):
         require_same_crs(earlier, schema.crs or earlier, "the picture", "the table")
     _drawn_in[ax] = schema.crs
-    extent = parse_box(bounds) if bounds is not None else tuple(table.total_bounds.tolist())
-    if np.isnan(extent).any():
+    extent = parse_box(bounds) if bounds is not None else extent_of(session, plan)
+    if extent is None or np.isnan(extent).any():
         return ax
     window = _padded(parse_box(extent), 0 if bounds is not None else _MARGIN)
     aspect = aspect_of(schema, window)
@@ -64,13 +68,13 @@ def plot(
     room = np.minimum(np.array(ax.get_window_extent().size) * 0.9, MOST_PIXELS)
     width, height = np.maximum(spans * (room / spans).min(), 1).astype(int).tolist()
 
-    rows = values.filter_bbox(window)
+    rows = nodes.BoxFilter(values, window, "intersects")
     if markersize is None:
-        few = rows.limit(20_001).count()
+        few = count_rows(session, nodes.Limit(rows, 20_001))
         markersize = 7 if few <= 500 else 3 if few <= 20_000 else 1
-    sink = Draw(geometry, column and "value", window, width, height, min(markersize, 99) // 2)
+    sink = Draw(geometry, column and value, window, width, height, markersize // 2)
     counts, top, edges = np.zeros(width * height), np.full(width * height, -np.inf), np.zeros(width * height, np.uint8)
-    for pixels in table._session.run("plot", rows._newest, tuple(rows.columns), sink):
+    for pixels in session.run("plot", rows, (geometry,) if column is None else (geometry, value), sink):
         counts[pixels.places] += pixels.counts
         top[pixels.places] = np.maximum(top[pixels.places], pixels.values)
         edges[pixels.places] |= pixels.edges
@@ -111,21 +115,18 @@ def _padded(box: Box, margin: float) -> Box:
     return box[0] - x, box[1] - y, box[2] + x, box[3] + y
 
 
-def _values(table: "Table", schema: Schema, column: str | None) -> tuple["Table", list[str] | None]:
+def _values(session: Session, plan: nodes.Node, column: str, name: str) -> tuple[nodes.Node, list[str] | None]:
     """A number for each row, and the classes if it stands for one. Rarer classes are greater, and so stay visible."""
-    assert schema.geometry is not None
-
-    if column is None:
-        return table.select(schema.geometry), None
-    table = table.select(schema.geometry, value=col(schema[column].name))
-    if schema[column].is_geometry:
+    given, kept = plan.schema[column], [plan.geometry]
+    if given.is_geometry:
         raise GeodistError(f"A picture is coloured by an attribute, and {column!r} is a geometry column.")
-    if kind_of(schema[column].type) == "number":
-        return table.assign(value=col("value").cast("DOUBLE")), None
-    named = table.assign(value=col("value").cast("VARCHAR"))
-    classes = named.filter("value IS NOT NULL").group_by("value").agg(rows="count(*)")
-    labels = classes.sort(["rows", "value"], [True, False]).limit(_MOST_CLASSES).to_arrow()["value"].to_pylist()
-    return named.assign(value=func("list_position", labels or [""], col("value")) - 1), labels
+    if kind_of(given.type) == "number":
+        return computed(plan, kept, {name: col(given.name).cast("DOUBLE")}), None
+    named = computed(plan, kept, {name: col(given.name).cast("VARCHAR")})
+    classes = aggregated(filtered(named, col(name).is_not_null(), None), [name], {"rows": "count(*)"})
+    commonest = nodes.Limit(nodes.Sort(classes, SortOrder(("rows", name), descending=(True, False))), _MOST_CLASSES)
+    labels = collect(session, commonest)[name].to_pylist()
+    return computed(named, kept, {name: func("list_position", labels or [""], col(name)) - 1}), labels
 
 
 def _scale(ax: Axes, column: str, top: Any, labels: list[str] | None, colours: Any, legend: bool) -> ScalarMappable:
@@ -139,7 +140,7 @@ def _scale(ax: Axes, column: str, top: Any, labels: list[str] | None, colours: A
     distinct = plt.get_cmap("tab20")([i for i in (*range(0, 20, 2), *range(1, 20, 2)) if i // 2 != 7])  # No grey.
     shades = distinct[:count] if colours is None else colours(np.linspace(0, 1, count))
     if legend:
-        names = [*map(as_text, labels), *["other, or none"] * (not np.isfinite(top).all())]
+        names = list(map(as_text, labels if np.isfinite(top).all() else [*labels, "other, or none"]))
         patches = [Patch(color=shade) for shade in (*shades[: len(labels)], _GREY)][: len(names)]
         ax.legend(patches, names, title=as_text(column), loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return ScalarMappable(Normalize(-0.5, count - 0.5), ListedColormap(shades))

@@ -16,8 +16,9 @@ from failing_writers import REFUSED
 from geometries import frame
 
 import geodist as gd
-from geodist.api import table_changes
 from geodist.errors import ConflictError
+from geodist.execution.writes import commits
+from geodist.ingest import loading
 from geodist.storage import vacuum, versions
 from geodist.storage.cache import resident
 
@@ -119,21 +120,21 @@ def test_conflicts(db, other, ours, theirs):
 
 
 @pytest.mark.parametrize(
-    ("step", "ours", "expected"),
+    ("module", "step", "ours", "expected"),
     [
-        ("edit_rows", lambda table: table.update(id="id * 10"), [10, 20, 30]),
-        ("append_rows", lambda table: table.append(rows(4)), [1, 2, 3, 4]),
+        (commits, "edit_rows", lambda table: table.update(id="id * 10"), [10, 20, 30]),
+        (loading, "append_rows", lambda table: table.append(rows(4)), [1, 2, 3, 4]),
     ],
 )
-def test_a_single_change_runs_again_after_a_conflict(db, other, monkeypatch, step, ours, expected):
-    real = getattr(table_changes, step)
+def test_a_single_change_runs_again_after_a_conflict(db, other, monkeypatch, module, step, ours, expected):
+    real = getattr(module, step)
 
     def overtaken(*arguments):
         monkeypatch.undo()
         other.create_table("a", rows(1, 2, 3), partition=gd.Hash("id", 2), replace=True)
         return real(*arguments)
 
-    monkeypatch.setattr(table_changes, step, overtaken)
+    monkeypatch.setattr(module, step, overtaken)
     ours(db["a"])
     assert ids(db["a"].lookup(expected)) == ids(db["a"]) == expected
 

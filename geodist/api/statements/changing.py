@@ -2,13 +2,12 @@
 
 from sqlglot import exp
 
-from geodist.api.database import Database
 from geodist.api.statements.tables import scanner, table_name
-from geodist.api.table import Table
 from geodist.errors import GeodistError
 from geodist.execution.session import Session
 from geodist.execution.writes.changes import append_rows, edit_rows
-from geodist.execution.writes.commits import change_table
+from geodist.execution.writes.commits import change_table, drop_table
+from geodist.formats.options import ReadOptions
 from geodist.logical.nodes import Node, Rows
 from geodist.logical.snapshots import read_current
 from geodist.sql.changes import plan_edits, plan_insert, written_name
@@ -36,46 +35,48 @@ def create_table(session: Session, statement: exp.Create) -> None:
     if statement.kind != "TABLE":
         raise unsupported(f"CREATE {statement.kind}")
     allow_only(statement, "this", "kind", "expression", "replace", "exists", "properties")
-    database, name = Database(session), _name(session, written_name(statement.this))
+    name = _name(session, written_name(statement.this))
     replaces, may_exist = bool(statement.args.get("replace")), statement.args.get("exists")
     if replaces and may_exist:
         raise GeodistError("CREATE TABLE takes OR REPLACE or IF NOT EXISTS, and not both.")
     if may_exist:
         # If another writer makes the table meanwhile, that is a conflict, and the second attempt finds it.
         def attempt(transaction: Transaction) -> None:
-            if _name(session, name) not in database.tables:
+            if _name(session, name) not in session.catalog.newest().tables:
                 transaction.read.add(name)
                 _create(session, name, statement)
 
         session.catalog.atomically(attempt)
         session.after_commit()
-    elif replaces or name not in database.tables:
+    elif replaces or name not in session.catalog.newest().tables:
         _create(session, name, statement)
     else:
         raise GeodistError(f"The table {name!r} already exists. Use CREATE OR REPLACE TABLE to replace it.")
 
 
 def _create(session: Session, name: str, statement: exp.Create) -> None:
+    from geodist.ingest import loading
+
     plan, partition = _first_rows(session, statement), None
     for clause in statement.args.get("properties") or []:
         if partition or not isinstance(clause, exp.PartitionedByProperty):
             raise unsupported(f"{clause.key.removesuffix('property').upper() or 'WITH'} in CREATE TABLE")
         partition = declared_partitioning(clause.this, plan.schema, scanner(session))
     replaces = bool(statement.args.get("replace"))
-    Database(session).create_table(name, Table(session, plan), partition=partition, replace=replaces)
+    loading.create_table(session, name, session.newest(plan), partition, replaces, ReadOptions())
 
 
 def drop_tables(session: Session, statement: exp.Drop) -> None:
     if statement.kind != "TABLE":
         raise unsupported(f"DROP {statement.kind}")
     allow_only(statement, "tables", "kind", "exists")
-    database = Database(session)
 
     def attempt(transaction: Transaction) -> None:
         for table in statement.args["tables"]:
-            if (name := _name(session, written_name(table))) in database.tables or not statement.args.get("exists"):
+            name = _name(session, written_name(table))
+            if name in session.catalog.newest().tables or not statement.args.get("exists"):
                 transaction.read.add(name)  # Another writer may drop it first.
-                database.drop_table(name)
+                drop_table(session, name)
 
     session.catalog.atomically(attempt)
     session.after_commit()

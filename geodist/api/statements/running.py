@@ -8,8 +8,8 @@ from sqlglot import exp
 
 from geodist.api.statements.changing import change_rows, create_table, drop_tables
 from geodist.api.statements.tables import scanner
-from geodist.api.table import Table
 from geodist.errors import explained
+from geodist.execution.results import measured_steps, planned_steps
 from geodist.execution.session import Session
 from geodist.expressions import engine
 from geodist.expressions.syntax import Params, reads_the_clock
@@ -25,22 +25,22 @@ _MOST_KEPT, _LONGEST_KEPT = 64, 10_000
 _plans: WeakKeyDictionary[Session, tuple[Manifest, dict[str, Node]]] = WeakKeyDictionary()
 
 
-def run_statement(session: Session, text: str, params: Params = None) -> Table | None:
-    """A query gives a lazy table. Any other statement runs at once."""
+def run_statement(session: Session, text: str, params: Params) -> Node | None:
+    """A query gives its plan, and a table in `params` comes as one. Any other statement runs at once."""
     session.require_open()
     kept = _kept_plans(session)
     if params is None and isinstance(text, str) and (known := kept.get(text)):
-        return Table(session, known)
+        return known
     with explained("The statement is nested too deeply", RecursionError):
-        match statement := parse_statement(text, _with_plans(params)):
+        match statement := parse_statement(text, params):
             case Explain(query, analyze):
-                steps = Table(session, plan_query(query, scanner(session))).explain(analyze)
-                return _listing(session, {"plan": steps.splitlines()})
+                steps = (measured_steps if analyze else planned_steps)(session, plan_query(query, scanner(session)))
+                return _listing({"plan": steps.splitlines()})
             case exp.Describe():
                 return _describe(session, statement)
             case exp.Show() if statement.name == "TABLES":
                 allow_only(statement, "this")
-                return _listing(session, {"name": sorted(session.catalog.newest().tables)})
+                return _listing({"name": sorted(session.catalog.newest().tables)})
             case _ if isinstance(statement, QUERIES):
                 is_lasting = params is None and not any(map(reads_the_clock, statement.find_all(exp.Func)))
                 plan = plan_query(statement, scanner(session))
@@ -48,7 +48,7 @@ def run_statement(session: Session, text: str, params: Params = None) -> Table |
                     if len(kept) >= _MOST_KEPT:
                         kept.clear()
                     kept[text] = plan
-                return Table(session, plan)
+                return plan
             case exp.Insert() | exp.Update() | exp.Delete():
                 change_rows(session, statement)
             case exp.Create():
@@ -58,17 +58,10 @@ def run_statement(session: Session, text: str, params: Params = None) -> Table |
             case _:
                 is_transaction = isinstance(statement, exp.Transaction | exp.Commit | exp.Rollback)
                 words = " ".join(statement.sql("duckdb", comments=False).split()[:2])
-                raise unsupported(f"The statement {words} ...", "Use `with db.transaction():`." * is_transaction)
+                raise unsupported(
+                    f"The statement {words} ...", "Use `with db.transaction():`." if is_transaction else ""
+                )
     return None
-
-
-def _with_plans(params: Params) -> Params:
-    def planned(value: object) -> object:
-        return value._newest if isinstance(value, Table) else value
-
-    if isinstance(params, Mapping):
-        return {name: planned(value) for name, value in params.items()}
-    return list(map(planned, params)) if isinstance(params, list | tuple) else params
 
 
 def _kept_plans(session: Session) -> dict[str, Node]:
@@ -79,24 +72,23 @@ def _kept_plans(session: Session) -> dict[str, Node]:
     return kept[1]
 
 
-def _describe(session: Session, statement: exp.Describe) -> Table:
+def _describe(session: Session, statement: exp.Describe) -> Node:
     allow_only(statement, "this", "kind")
     query = exp.select("*").from_(statement.this) if isinstance(statement.this, exp.Table) else statement.this
     columns = plan_query(query, scanner(session)).schema.columns
     types = {f"c{i}": column.type for i, column in enumerate(columns)}
     described = engine.describe("SELECT * FROM rows", types, {}, "Cannot describe the columns")
     return _listing(
-        session,
         {
             "column_name": [column.name for column in columns],
             "column_type": [
                 "GEOMETRY" if c.is_geometry else d.sql_type for c, d in zip(columns, described, strict=True)
             ],
             "crs": [crs_name(column.crs) if column.crs else None for column in columns],
-        },
+        }
     )
 
 
-def _listing(session: Session, texts: Mapping[str, Sequence[str | None]]) -> Table:
+def _listing(texts: Mapping[str, Sequence[str | None]]) -> Node:
     schema = Schema(tuple(Column(name, pa.large_string()) for name in texts), None)
-    return Table(session, Rows(schema, pa.table(dict(texts), schema.arrow)))
+    return Rows(schema, pa.table(dict(texts), schema.arrow))

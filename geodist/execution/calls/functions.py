@@ -3,15 +3,14 @@
 import inspect
 import reprlib
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import Any
 
-from geodist.api.checks import listed
 from geodist.errors import GeodistError, NotHere, from_user_code
 from geodist.execution.calls.router import Call, Router
 from geodist.execution.cursors.client import GeneratorCursorClient, new_lease
-from geodist.execution.cursors.reader import Cursor, Remote, check_timeout
+from geodist.execution.cursors.reader import PageReader
 from geodist.execution.cursors.server import GeneratorStream, Lease
 from geodist.execution.job import Job
 from geodist.execution.session import Session
@@ -20,16 +19,19 @@ from geodist.execution.workers.state import EMBEDDED, TaskContext
 
 
 def call(
-    session: Session, function: Callable[[Any], Any], args: object, workers: object, timeout: object, idempotent: bool
+    session: Session,
+    function: Callable[[Any], Any],
+    arguments: list[Any],
+    workers: list[str] | None,
+    timeout: float | None,
+    idempotent: bool,
 ) -> list[Any]:
-    if not callable(function):
-        raise GeodistError(f"call takes a function of one argument, not {function!r}.")
-    arguments, seconds = listed("call takes a list of arguments, one for each call", args), check_timeout(timeout)
+    """The result of a generator is a PageReader."""
     results: list[Any] = [None] * len(arguments)
     session.expect_user_code()
     # A cursor's time-out starts when all calls have ended.
     with session.job() as job, ExitStack() as in_use, ExitStack() as on_failure:
-        leases = [new_lease(job.executor, seconds) for _ in arguments]
+        leases = [new_lease(job.executor, timeout) for _ in arguments]
         names = [f"the argument {reprlib.repr(argument)}" for argument in arguments]
         calls = [
             Call(partial(_call, function, argument, name, lease), name, address)
@@ -46,19 +48,18 @@ def call(
         for position, address, result in Router[Any](job, "call").run([calls[number] for number in left]):
             number = left[position]
             if isinstance(result, Lease):
-                feed = GeneratorCursorClient(job.sibling(), result, address, names[number])
-                in_use.enter_context(feed.in_use())
-                session.feeds.add(feed)
-                result = on_failure.enter_context(Cursor(Remote(feed, None)))
+                client = GeneratorCursorClient(job.sibling(), result, address, names[number])
+                in_use.enter_context(client.in_use())
+                session.cursors.add(client)
+                result = on_failure.enter_context(closing(PageReader(client)))
             results[number] = result
         on_failure.pop_all()
     return results
 
 
-def _addresses(job: Job, workers: object, calls: int) -> list[str | None]:
-    if workers is None:
+def _addresses(job: Job, given: list[str] | None, calls: int) -> list[str | None]:
+    if given is None:
         return [None] * calls
-    given = [workers] * calls if isinstance(workers, str) else listed("workers= takes a list of addresses", workers)
     if len(given) != calls:
         raise GeodistError(f"workers= takes one address for each argument: {calls:,}, not {len(given):,}.")
     known = {worker.address: worker.address for worker in job.workers}

@@ -21,16 +21,16 @@ _OBJECT_BYTES = 128  # Of a geometry, beyond its coordinates.
 
 def zone(name: str) -> Zone:
     """This worker's zone of that name, in the database that called the function. It starts empty."""
-    return _scope("gd.zone").worker.zones.get(zone_name(name))
+    return _current_task("gd.zone").worker.zones.get(zone_name(name))
 
 
 def lookup_table(name: str) -> "pd.DataFrame":
     """A Replicated table as a (Geo)DataFrame, from this worker's memory. The frame is the caller's own to change."""
     from geodist.formats.frames import from_series, to_series
 
-    task = _scope("gd.lookup_table")
-    folder = task.worker.catalog
-    table = folder.table(name, None if task.version is None else folder.at(task.version))
+    task = _current_task("gd.lookup_table")
+    catalog = task.worker.catalog
+    table = catalog.table(name, None if task.version is None else catalog.at(task.version))
     if not lookup_tables({name: table}):
         raise GeodistError(f"{name!r} is not a lookup table. Store it with partition=gd.Replicated().")
     blocks = [file_block(task.config.database, table, file) for file in table.files]
@@ -51,7 +51,7 @@ def lookup_table(name: str) -> "pd.DataFrame":
     return from_series({column.name: series(column) for column in table.schema.columns}, table.schema)
 
 
-def _scope(purpose: str) -> TaskContext:
+def _current_task(purpose: str) -> TaskContext:
     if (task := current_task.get()) is None:
         raise GeodistError(f"{purpose} works only in a function that runs on a worker, through db.call or slots.map.")
     return task

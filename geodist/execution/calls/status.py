@@ -71,10 +71,10 @@ def status(session: Session) -> Status:
 
 
 def _report(problems: list[str], task: TaskContext) -> tuple[int, int, dict[str, Holding], list[str], int, list[str]]:
-    host, problems = task.worker, [*problems, *task.worker.residency.problems]
+    worker, problems = task.worker, [*problems, *task.worker.residency.problems]
     try:
-        tables = host.residency.holdings(host.catalog.newest())
+        tables = worker.residency.holdings(worker.catalog.newest())
     except GeodistError as error:
         tables, problems = {}, [str(error)]
-    held = sum(used.bytes for path, used in resident.usage().items() if path.startswith(f"{host.database}/"))
-    return task.cache_bytes, held, tables, host.zones.names(), len(host.streams), problems
+    held = sum(used.bytes for path, used in resident.usage().items() if path.startswith(f"{worker.database}/"))
+    return task.cache_bytes, held, tables, worker.zones.names(), len(worker.streams), problems

@@ -1,11 +1,10 @@
 """Finds, fills, reads and drops the zones on the workers."""
 
 import pickle
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
-from geodist.api.checks import listed
 from geodist.errors import GeodistError, NotHere, from_user_code, unknown
 from geodist.execution.calls.router import Call, Router
 from geodist.execution.session import Session
@@ -21,24 +20,23 @@ def holders(session: Session) -> dict[str, list[str]]:
     return dict(sorted(found.items()))
 
 
-def zone_hosts(session: Session, names: object, load: Callable[[str], object] | None) -> list[str | None]:
-    wanted = [zone_name(name) for name in listed("zone_hosts takes a list of names", names)]
+def zone_hosts(session: Session, names: list[str], load: Callable[[str], object] | None) -> list[str | None]:
+    wanted = list(map(zone_name, names))
     if not (load is None or callable(load)):
         raise GeodistError(f"load= takes a function of a zone's name, not {load!r}.")
     held = session.executor.on_each(_zone_names)
-    hosts = {name: address for address in reversed(held) for name in held[address]}
-    missing = [name for name in dict.fromkeys(wanted) if name not in hosts]
+    addresses = {name: address for address in reversed(held) for name in held[address]}
+    missing = [name for name in dict.fromkeys(wanted) if name not in addresses]
     if missing and load is not None:
         with session.job() as job:
             router = Router[None](job, "load-zone", {address: len(names) for address, names in held.items()})
             calls = [Call(partial(_load_zone, name, load), f"the zone {name!r}") for name in missing]
-            hosts |= {missing[number]: address for number, address, _ in router.run(calls)}
-    return [hosts.get(name) for name in wanted]
+            addresses |= {missing[number]: address for number, address, _ in router.run(calls)}
+    return [addresses.get(name) for name in wanted]
 
 
-def read_zone(session: Session, name: str, keys: Iterable[Hashable] | None) -> dict[str, dict[Hashable, Any]]:
-    wanted = None if keys is None else listed("keys= takes a list", keys)
-    copies = session.executor.on_each(partial(_copy_zone, zone_name(name), wanted))
+def read_zone(session: Session, name: str, keys: list[Hashable] | None) -> dict[str, dict[Hashable, Any]]:
+    copies = session.executor.on_each(partial(_copy_zone, zone_name(name), keys))
     if all(values is None for values in copies.values()):
         raise unknown("zone", name, holders(session))
     return {

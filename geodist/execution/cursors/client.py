@@ -30,6 +30,8 @@ from geodist.settings import settings
 from geodist.storage.allocators import give_back
 from geodist.storage.catalog import Catalog
 
+CLOSED = "The cursor is closed."
+
 _GENERATED_BYTES = 16 << 20
 _AHEAD_BYTES = 256 << 20
 _RENEWALS_PER_LEASE = 4
@@ -49,6 +51,7 @@ class CursorClient(ABC):
     def __init__(self, job: Job, lease: Lease) -> None:
         self.job = job
         self.lease = lease
+        self.schema: Schema | None = None
         self.renewed = self._used = time.monotonic()
         self.is_abandoned = False
         self.ending: str | None = None
@@ -62,6 +65,13 @@ class CursorClient(ABC):
     @abstractmethod
     def _stop_pulling(self) -> bool:
         """Whether a worker may still hold a stream."""
+
+    @property
+    def has_ended(self) -> bool:
+        return self.ending is not None
+
+    def close(self) -> None:
+        self.end(CLOSED)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -109,7 +119,7 @@ class TableCursorClient(CursorClient):
 
     def __init__(self, job: Job, plan: Node, timeout: float | None) -> None:
         super().__init__(job, new_lease(job.executor, timeout))
-        self._plan = plan
+        self._plan, self.schema = plan, plan.schema
         self._slots = 0
         self._is_tight = False
         self._parts: deque[_CursorPartition] = deque()
@@ -249,21 +259,21 @@ class OpenCursors:
         self._open: set[CursorClient] = set()
         self._ticker = Ticker(self._tick, lambda: bool(self._open))
 
-    def add(self, feed: CursorClient) -> None:
-        self._open.add(feed)
-        feed.job.cleanup.callback(self._remove, feed)
+    def add(self, cursor: CursorClient) -> None:
+        self._open.add(cursor)
+        cursor.job.cleanup.callback(self._remove, cursor)
         self._ticker.update()
 
     def close(self, reason: str) -> None:
-        for feed in self._open.copy():
-            feed.end(reason)
+        for cursor in self._open.copy():
+            cursor.end(reason)
         self._ticker.join()
 
-    def _remove(self, feed: CursorClient) -> None:
-        self._open.discard(feed)
+    def _remove(self, cursor: CursorClient) -> None:
+        self._open.discard(cursor)
         self._ticker.update()
-        if all(other.job.version != feed.job.version for other in self._open.copy()):
-            self._free_replaced(feed.job)
+        if all(other.job.version != cursor.job.version for other in self._open.copy()):
+            self._free_replaced(cursor.job)
 
     def _free_replaced(self, job: Job) -> None:
         """A cursor that outlives its version reads files again that the commit had freed."""
@@ -273,14 +283,14 @@ class OpenCursors:
                 job.executor.on_each(partial(free_files, replaced), is_patient=False)
 
     def _tick(self) -> None:
-        for feed in self._open.copy():
-            feed.end_if_idle()
+        for cursor in self._open.copy():
+            cursor.end_if_idle()
         now, timed = time.monotonic(), [(f, f.lease.timeout) for f in self._open.copy() if f.lease.timeout is not None]
-        if any(now - feed.renewed > max(timeout, SHORTEST_LEASE) / _RENEWALS_PER_LEASE for feed, timeout in timed):
+        if any(now - cursor.renewed > max(timeout, SHORTEST_LEASE) / _RENEWALS_PER_LEASE for cursor, timeout in timed):
             with suppress(GeodistError):
-                timed[0][0].job.executor.tell_each(partial(_renew, {feed.lease for feed, _ in timed}))
-            for feed, _ in timed:
-                feed.renewed = now
+                timed[0][0].job.executor.tell_each(partial(_renew, {cursor.lease for cursor, _ in timed}))
+            for cursor, _ in timed:
+                cursor.renewed = now
 
 
 def _timed_out(timeout: float | None) -> str:

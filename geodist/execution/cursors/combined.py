@@ -1,80 +1,57 @@
 """Several cursors as one: in turn, or merged in order."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from geodist.api.checks import MOST_ROWS, sort_order
 from geodist.errors import GeodistError
 from geodist.execution.cursors.pages import common_schema, conformed, row_keys, united
-from geodist.execution.cursors.reader import Cursor, Pages
+from geodist.execution.cursors.reader import PageReader
 from geodist.execution.cursors.server import Page
-from geodist.partitioning.keyed import Names, SortOrder
+from geodist.partitioning.base import MOST_ROWS
+from geodist.partitioning.keyed import SortOrder
 from geodist.partitioning.keys import require_comparable
 
 _MERGED_ROWS = 1 << 16  # Of each input at a time.
 
 
-def concat_cursors(cursors: Iterable[Cursor]) -> Cursor:
-    """The rows of each cursor in turn. The result takes the cursors over, and closes them."""
-    return Cursor(_Concatenated(_checked(cursors)))
-
-
-def merge_cursors(cursors: Iterable[Cursor], by: Names, descending: bool | Sequence[bool] = False) -> Cursor:
-    """The rows of cursors that are each sorted as `Table.sort` would, in that order. Ties keep the cursors' order.
-
-    It raises on reaching a row that is out of order. The result takes the cursors over, and closes them.
-    """
-    return Cursor(_Merged(_checked(cursors), sort_order(by, descending)))
-
-
-def _checked(cursors: object) -> list[Cursor]:
-    listed = list(cursors) if isinstance(cursors, Iterable) and not isinstance(cursors, Cursor) else [None]
-    if not all(isinstance(cursor, Cursor) for cursor in listed):
-        raise GeodistError("Expected a list of cursors, from Table.cursor or from a generator function in db.call.")
-    if len(set(listed)) < len(listed):
-        raise GeodistError("A cursor gives its rows only once, so it cannot be listed twice.")
-    return [cursor for cursor in listed if cursor]
-
-
-class _Combined(Pages):
-    def __init__(self, cursors: list[Cursor]) -> None:
+class _Combined:
+    def __init__(self, cursors: list[PageReader]) -> None:
         self._cursors = cursors
-        known = [schema for cursor in cursors if (schema := cursor._pages.schema)]
-        if known and len(known) == len(cursors):
-            self.schema = common_schema(known)
+        known = [schema for cursor in cursors if (schema := cursor.source.schema)]
+        self.schema = common_schema(known) if known and len(known) == len(cursors) else None
 
     @property
     def has_ended(self) -> bool:
-        return any(cursor.closed and not cursor._is_drained for cursor in self._cursors)
+        return any(cursor.closed and not cursor.is_drained for cursor in self._cursors)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """An input that is waiting for its turn is not idle."""
         with ExitStack() as stack:
             for cursor in self._cursors:
-                stack.enter_context(cursor._reading())
+                stack.enter_context(cursor.reading())
             yield
 
     def close(self) -> None:
         for cursor in self._cursors:
             cursor.close()
 
-    def _next_of(self, cursor: Cursor, most_rows: int) -> Page | None:
-        page = cursor._next_page(most_rows)
+    def _next_of(self, cursor: PageReader, most_rows: int) -> Page | None:
+        page = cursor.next_page(most_rows)
         return Page(conformed(page, self.schema), self.schema) if page and self.schema else page
 
     def _nothing(self) -> list[Page]:
         """No rows, but with the columns that any input has shown."""
-        return [Page(c._schema.arrow.empty_table(), c._schema) for c in self._cursors if c._schema][:1]
+        return [Page(c.schema.arrow.empty_table(), c.schema) for c in self._cursors if c.schema][:1]
 
 
-class _Concatenated(_Combined):
-    def __init__(self, cursors: list[Cursor]) -> None:
+class Concatenated(_Combined):
+    def __init__(self, cursors: list[PageReader]) -> None:
         super().__init__(cursors)
         self._waiting = deque(cursors)
 
@@ -82,9 +59,9 @@ class _Concatenated(_Combined):
     def is_drained(self) -> bool:
         return not self._waiting
 
-    def more(self) -> list[Page]:
+    def next_pages(self) -> list[Page]:
         page = self._next_of(self._waiting[0], MOST_ROWS)
-        if self._waiting[0]._is_drained:
+        if self._waiting[0].is_drained:
             self._waiting.popleft()
         return [page] if page else self._nothing()
 
@@ -92,15 +69,15 @@ class _Concatenated(_Combined):
 @dataclass(eq=False)
 class _Input:
     number: int
-    cursor: Cursor
+    cursor: PageReader
     page: Page | None = None  # Read, and not yet merged.
     keys: pa.Array = None
     last_key: bytes = b""
     rows_read: int = 0
 
 
-class _Merged(_Combined):
-    def __init__(self, cursors: list[Cursor], order: SortOrder) -> None:
+class Merged(_Combined):
+    def __init__(self, cursors: list[PageReader], order: SortOrder) -> None:
         super().__init__(cursors)
         self._order = order
         self._inputs = [_Input(number, cursor) for number, cursor in enumerate(cursors)]
@@ -112,7 +89,7 @@ class _Merged(_Combined):
     def is_drained(self) -> bool:
         return not self._inputs
 
-    def more(self) -> list[Page]:
+    def next_pages(self) -> list[Page]:
         """Everything up to the least of the inputs' last rows, which uses up at least that input's page."""
         self._inputs = [input for input in self._inputs if input.page or self._refill(input)]
         if not self._inputs:
@@ -128,7 +105,7 @@ class _Merged(_Combined):
             pages.append(Page(table[:count], schema))
             keys.append(input.keys[:count])
             input.page, input.keys = Page(table[count:], schema) if count < len(table) else None, input.keys[count:]
-        self._inputs = [input for input in self._inputs if input.page or not input.cursor._is_drained]
+        self._inputs = [input for input in self._inputs if input.page or not input.cursor.is_drained]
         table, schema = united(pages)
         return [Page(table.take(pc.array_sort_indices(pa.concat_arrays(keys))), schema)]
 
@@ -138,10 +115,10 @@ class _Merged(_Combined):
             return False
         self._first = self._first or input.page.schema
         for name in self._order.keys:
-            ours, first = input.page.schema[name], self._first[name]
-            require_comparable(first, ours)
-            if ours.type != first.type and (pa.types.is_decimal(ours.type) or pa.types.is_decimal(first.type)):
-                raise GeodistError(f"The key {name!r} is both {first.type} and {ours.type}. Cast it to one of them.")
+            column, first = input.page.schema[name], self._first[name]
+            require_comparable(first, column)
+            if column.type != first.type and (pa.types.is_decimal(column.type) or pa.types.is_decimal(first.type)):
+                raise GeodistError(f"The key {name!r} is both {first.type} and {column.type}. Cast it to one of them.")
         keys = input.keys = row_keys(input.page, self._order)
         before = pa.concat_arrays([pa.array([input.last_key], keys.type), keys[:-1]])
         if (row := pc.index(pc.less(keys, before), True).as_py()) >= 0:

@@ -179,7 +179,7 @@ class CursorServer:
         return len({lease for lease, _ in [*self._streams, *self._working]})
 
     def pull(self, lease: Lease, number: int, position: int, most_bytes: int, reopen: Callable[[], Stream]) -> Pulled:
-        """A stream is out of the register while it works, so nothing closes it meanwhile."""
+        """A stream is out of the registry while it works, so nothing closes it meanwhile."""
         with self._lock:
             self._working.add((lease, number))
             stream = self._streams.pop((lease, number), None)

@@ -8,10 +8,11 @@ from geodist.errors import GeodistError
 from geodist.expressions.binding.conditions import bind_condition
 from geodist.expressions.binding.scalars import bind
 from geodist.expressions.builder import Expr, lit
-from geodist.expressions.nodes import Expression
+from geodist.expressions.nodes import Expression, Reference
 from geodist.expressions.syntax import Params, conjuncts, parse
 from geodist.logical import nodes
 from geodist.logical.building.named_aggregates import named_aggregate
+from geodist.logical.editing import assigned, numbered
 from geodist.logical.from_trees import dumped, grouped
 from geodist.logical.join_nodes import Join
 
@@ -33,7 +34,9 @@ def expressions(plan: nodes.Node, given: Mapping[str, object]) -> dict[str, Expr
     return {name: bind(_tree(value), plan.schema) for name, value in given.items()}
 
 
-def computed(plan: nodes.Node, kept: Mapping[str, Expression], given: Mapping[str, object]) -> nodes.Node:
+def computed(plan: nodes.Node, names: Sequence[str], given: Mapping[str, object]) -> nodes.Node:
+    """The named columns, and then the given ones."""
+    kept = nodes.Project.selecting(plan, names).outputs if names else {}
     for value in given.values():
         if isinstance(value, list | tuple | range):
             raise _no_index(value)
@@ -48,6 +51,14 @@ def aggregated(plan: nodes.Node, keys: Sequence[str], given: Mapping[str, object
     return grouped(
         plan, keys, {name: _tree(named_aggregate(name, value, plan.schema)) for name, value in given.items()}
     )
+
+
+def edits(scan: nodes.Scan, where: object, params: Params, given: Mapping[str, object]) -> nodes.Node:
+    """The number of each row that matches, with its new values. With none, the row is deleted."""
+    rows = numbered(scan)
+    matches = filtered(scan, where, params).map_inputs(lambda _: rows)
+    values = assigned(scan, expressions(scan, given), scan)
+    return nodes.Project(matches, {rows.number: Reference(rows.schema[rows.number]), **values})
 
 
 def _no_index(values: object) -> GeodistError:

@@ -13,7 +13,7 @@ from geodist.expressions.nodes import Expression, Reference
 from geodist.expressions.syntax import parse
 from geodist.geometry.crs import Crs
 from geodist.logical import nodes
-from geodist.logical.building.arguments import expressions, filtered
+from geodist.logical.building.arguments import computed, expressions, filtered
 from geodist.logical.building.named_aggregates import AGGREGATES
 from geodist.logical.from_trees import grouped
 from geodist.logical.sorted_inputs import is_sorted
@@ -57,7 +57,7 @@ def dissolved(plan: nodes.Node, keys: Sequence[str], aggfunc: Aggfunc, dropna: b
     forms = AGGREGATES if is_sorted(plan) else _AGGREGATES
     if forms is _AGGREGATES and any(function in ("first", "last") for _, function in wanted.values()):
         order = func("create_sort_key", *(part for name in others for part in (col(name), "ASC NULLS LAST")))
-        plan = nodes.Project(plan, {**_same(plan, plan.schema.names), **expressions(plan, {_ORDER: order})})
+        plan = computed(plan, plan.schema.names, {_ORDER: order})
     trees = {
         output: parse(forms[function].format(col(name).sql, order=col(_ORDER).sql), None)
         for output, (name, function) in wanted.items()
