@@ -76,7 +76,7 @@ def server():
 
 @pytest.fixture
 def run_page(inputs, server, tmp_path, monkeypatch, capsys):
-    """Runs a page in a folder of its own, and returns what it printed. Any s3:// URL leads to the server on loopback."""
+    """Runs a page in a folder of its own, and returns what it printed. Any s3:// URL leads to the local server."""
     matplotlib.use("Agg")
     monkeypatch.chdir(shutil.copytree(inputs, tmp_path, dirs_exist_ok=True))
     for name in [name for name in os.environ if name.startswith("AWS_")]:
