@@ -2,8 +2,9 @@
 
 import inspect
 import reprlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import wraps
+from itertools import chain
 from numbers import Real
 from types import NoneType
 from typing import Any, TypeVar
@@ -18,6 +19,7 @@ T = TypeVar("T")
 
 DEFAULT_TIMEOUT = 300  # seconds
 
+_DEEPEST_KEYS = 16
 _SIMPLE: dict[object, tuple[tuple[type, ...], str]] = {
     bool: ((int, np.bool_, NoneType), "True or False"),
     str: ((str,), "text"),
@@ -84,3 +86,23 @@ def check_flags(**flags: object) -> None:
     for name, value in flags.items():
         if not isinstance(value, bool | np.bool_):
             raise GeodistError(f"{name} is True or False, not {value!r:.200}.")
+
+
+def require_shallow(keys: object) -> None:
+    """pyarrow crashes on a list that contains itself, or that is nested thousands deep."""
+    level = [keys]
+    for _ in range(_DEEPEST_KEYS):
+        kinds = set(map(type, level))
+        if not any(issubclass(kind, Collection) and not issubclass(kind, str | bytes) for kind in kinds):
+            return
+        distinct: Iterable[Any] = dict(zip(map(id, level), level, strict=True)).values()
+        level = list(chain.from_iterable(distinct if kinds == {tuple} else map(_members, distinct)))
+    raise GeodistError("The keys are nested too deeply. A key is a value, or a tuple of values.")
+
+
+def _members(value: Any) -> Iterable[object]:
+    if hasattr(value, "dtype"):
+        return np.ravel(value) if value.dtype == np.dtype(object) else ()
+    if hasattr(value, "items"):  # A dict or a frame.
+        return [member for _, member in value.items()]
+    return value if isinstance(value, Collection) and not isinstance(value, str | bytes) else ()

@@ -35,17 +35,25 @@ def connect(
     standby: int = 0,
     redundancy: int = 1,
 ) -> Database:
-    """Open the database in a folder, or create it if `create`. With no path it is temporary.
+    """Open a database, or create it.
 
-    A path such as "s3://bucket/prefix" is on object storage. `storage_options` go to s3fs, and add to the AWS settings.
+    Args:
+        path: A folder, or a URL such as "s3://bucket/prefix". With none, the database is temporary.
+        storage_options: Options for s3fs, which add to the AWS settings.
+        cluster: A Dask client, cluster, scheduler address or cluster file. By default the database is embedded: its
+            work runs on threads in this process.
+        dashboard: Start Dask's dashboard.
+        memory_limit: A size for each worker process, such as "8 GB". Half holds cached columns, and tasks fit the rest.
+        threads: The number of threads of an embedded database.
+        create: Create the database if it does not exist.
+        version: Open this earlier version, which can only be read.
+        replicas: On a cluster, the number of workers that keep each cached slot in memory.
+        standby: On a cluster, the number of workers that stay idle until another fails.
+        redundancy: On a cluster, the number of workers that run each task at once: 1, 2 or 4.
 
-    With `version`, it is as that earlier version was, and can only be read.
-
-    Work runs on threads in this process, unless `cluster` is a Dask client, cluster, scheduler address or cluster file.
-    `memory_limit`, such as "8 GB", is for each worker process. Half holds resident columns, and tasks fit the rest.
-
-    On a cluster, `replicas` workers keep each resident slot warm, `standby` workers stay idle until another fails, and
-    each task runs on `redundancy` workers at once.
+    >>> with gd.connect("new.geodist", memory_limit="2 GB") as new:
+    ...     new.tables
+    []
     """
     if cluster is not None and threads is not None:
         raise GeodistError("threads= applies only to an embedded database; a cluster has its own threads.")

@@ -34,6 +34,14 @@ if TYPE_CHECKING:
 
 @checked
 class Database:
+    """Named tables in a folder or a bucket. `gd.connect` opens one, and `db[name]` gives a table.
+
+    >>> "places" in db
+    True
+    >>> db["places"].count()
+    4
+    """
+
     def __init__(self, session: Session) -> None:
         self._session = session
 
@@ -62,10 +70,23 @@ class Database:
 
     @property
     def tables(self) -> list[str]:
-        """Their names, in order. `db[name]` gives one."""
+        """The names of the tables, in alphabetical order.
+
+        >>> db.tables
+        ['districts', 'kinds', 'places']
+        """
         return sorted(self._catalog.newest().tables)
 
     def sql(self, text: str, params: "Params" = None) -> Table | None:
+        """Run one SQL statement. A query gives a Table that has not run yet, and any other statement runs at once.
+
+        Args:
+            text: The statement.
+            params: A list of values for `?`, or a dict for `$name`. After FROM or JOIN, a value may be a Table.
+
+        >>> db.sql("SELECT name FROM places WHERE visitors > ?", [400]).to_arrow().to_pylist()
+        [{'name': 'School'}]
+        """
         from geodist.api.statements.running import run_statement
 
         if isinstance(params, Mapping):
@@ -98,6 +119,33 @@ class Database:
         skip_rows: int | None = None,
         as_text: Sequence[str] | None = None,
     ) -> Table:
+        """Store data as a table, in one commit, and return that table.
+
+        Args:
+            name: The table's name.
+            data: A file, glob, URL, (Geo)DataFrame, Dask frame, Arrow table or stream, or Table.
+            partition: How to divide the rows among slots. By default a Table keeps its partitioning by key, other
+                spatial data gets `gd.AdaptiveGrid()`, and the rest `gd.RoundRobin()`.
+            region: Keep only the rows that meet it. It is a box (xmin, ymin, xmax, ymax) or shapely geometry in the
+                data's CRS, or a GeoDataFrame, file or table with its own.
+            margin: A distance, such as "2 km", by which to widen the region.
+            cut: Cut the rows at the region's edge. By default they are kept whole.
+            replace: Replace a table of that name.
+            layer: The layer or sheet to read.
+            columns: The columns to keep. The geometry is always kept.
+            encoding: The encoding of the file's text.
+            crs: The data's CRS, if it names none.
+            to_crs: A CRS to transform into.
+            geometry: One or more columns of WKB or WKT to read as geometry. Spatial operations use the first.
+            x, y: Two columns of coordinates to make points from.
+            delimiter, decimal: The marks between the cells of a CSV file, and before the fraction of a number.
+            skip_rows: The number of rows above the header of a CSV file or sheet.
+            as_text: The columns of a CSV file or sheet to keep as text, such as postcodes.
+
+        >>> stops = pd.DataFrame({"stop": ["Zoo", "Park"], "lon": [7.47, 7.48], "lat": [51.47, 51.49]})
+        >>> db.create_table("stops", stops, x="lon", y="lat", crs=4326).count()
+        2
+        """
         from geodist.ingest import areas, loading
 
         options = ReadOptions(
@@ -121,6 +169,20 @@ class Database:
         crs: Any = None,
         to_crs: Any = None,
     ) -> LoadReport:
+        """Store each layer of an OpenStreetMap extract as a table, in one commit, and return a report.
+
+        Features without geometry are left out.
+
+        Args:
+            source: The path or URL of an .osm.pbf file, or of a zip or folder of shapefiles.
+            layers: The names of the layers to load. By default, all.
+            partition: The partitioning that all the tables share. By default, `gd.AdaptiveGrid()`.
+            region, margin, cut, replace, encoding, crs, to_crs: As in `create_table`.
+
+        >>> report = db.load_osm("town", layers=["buildings"], region=(7.4, 51.45, 7.5, 51.55))
+        >>> report["buildings"].kept == db["buildings"].count()
+        True
+        """
         from geodist.ingest import areas, loading
 
         area = areas.Area.of(as_region(region), margin, cut)
@@ -128,25 +190,45 @@ class Database:
         return loading.load_osm(self._session, source, area, layers, partition, replace, options)
 
     def drop_table(self, name: str) -> None:
+        """Remove a table. Its files stay for the earlier versions, until `vacuum` removes those.
+
+        Args:
+            name: The table's name.
+
+        >>> db.drop_table("kinds")
+        """
         drop_table(self._session, name)
 
     # The database and its versions.
 
     @property
     def path(self) -> Path | str:
-        """The database's folder, or its URL as text."""
+        """The database's folder, or its URL as text.
+
+        >>> db.path.name
+        'town.geodist'
+        """
         return self._session.catalog.path
 
     def close(self) -> None:
-        """A temporary database is deleted. A cluster or client that the user brought keeps running."""
+        """Close the database, as the end of a `with` block does.
+
+        A temporary database is deleted. A cluster or client that you brought keeps running.
+
+        >>> db.close()
+        """
         self._session.close()
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """Commit all changes in a `with` block at its end, or none if it raises.
+        """Commit all changes in a `with` block at its end, or none of them if it raises.
 
-        This thread sees them at once, on the version with which the block began. If another writer has changed a
-        table that the block both read and changed, its end raises ConflictError.
+        This thread sees its changes at once, on the version with which the block began. If another writer has changed
+        a table that the block both read and changed, its end raises `gd.ConflictError`.
+
+        >>> with db.transaction():
+        ...     shops = db.create_table("shops", places.filter("kind = 'shop'"))
+        ...     moved = places.delete("kind = 'shop'")
         """
         with self._catalog.transaction():
             yield
@@ -155,25 +237,44 @@ class Database:
 
     @property
     def version(self) -> int:
-        """The number that `connect(version=)` takes to read the database as it is now."""
+        """The number of the present version. Each commit adds one, and `gd.connect(version=)` reads an earlier one.
+
+        >>> db.version
+        3
+        """
         return self._catalog.newest().version
 
     def history(self) -> History:
-        """The versions that can be read, oldest first, each with `version`, `time`, `operation` and `tables`."""
+        """The versions that can be read, oldest first, each with its `version`, `time`, `operation` and `tables`.
+
+        >>> db.history()[-1].operation
+        'create_table'
+        """
         return read_history(self._catalog)
 
     def vacuum(
         self, *, keep_days: float | None = None, keep_versions: int | None = None, dry_run: bool = False
     ) -> VacuumReport:
-        """Remove old versions, the files that only they need, and what killed writers left.
+        """Remove old versions, the files that only they need, and what killed writers left. It returns a report.
 
-        It keeps the last 7 days of history, unless told to keep other days or a number of versions. The newest version
-        always stays, as does all that a running query, cursor, writer or `version=` connection needs.
+        The newest version stays, as does all that a running query, cursor, writer or `version=` connection needs.
+
+        Args:
+            keep_days: The days of history to keep. With neither this nor `keep_versions`, it is 7.
+            keep_versions: The number of versions to keep.
+            dry_run: Only report what would be removed.
+
+        >>> db.vacuum(keep_versions=1).oldest_version
+        3
         """
         return vacuum(self._catalog, keep_days, keep_versions, dry_run)
 
     def check(self) -> CheckReport:
-        """Read every file of the present version on the workers, and compare it with its checksums."""
+        """Read every file of the present version, compare it with its checksums, and report the `problems`.
+
+        >>> db.check().ok
+        True
+        """
         with self._session.job() as job:
             return check(self._catalog, lambda calls: job.run_all(calls, "check"))
 
@@ -181,20 +282,38 @@ class Database:
 
     @property
     def client(self) -> "Client":
+        """The Dask client. An embedded database starts a cluster in this process for it, and from then on runs there.
+
+        >>> db.client.submit(sum, [1, 2]).result()
+        3
+        """
         return self._cluster().client
 
     @property
     def dashboard_link(self) -> str:
+        """The address of Dask's dashboard, which has a geodist page. It starts a cluster as `client` does.
+
+        >>> db.dashboard_link
+        'http://127.0.0.1:...'
+        """
         return self._cluster().dashboard_link
 
     def status(self) -> Status:
-        """What each worker holds: tables with their bytes, loads and hits, zones and cursors."""
+        """What each worker holds: its zones, its cursors, and its tables with their bytes, loads and hits.
+
+        >>> [worker.cursors for worker in db.status().workers.values()]
+        [0]
+        """
         return status(self._session)
 
     def measure_speeds(self, probe: Callable[[], object] | None = None) -> dict[str, float]:
-        """Time `probe()`, or some standard work, on each worker, and share out slots by the result from now on.
+        """Time each worker, and from now on give faster ones more slots. It returns their speeds against the median.
 
-        Returns each worker's speed against the median.
+        Args:
+            probe: A function of no arguments to time. By default, some standard work.
+
+        >>> list(db.measure_speeds().values())
+        [1.0]
         """
         if not (probe is None or callable(probe)):
             raise GeodistError(f"measure_speeds takes a function of no arguments, not {probe!r}.")
@@ -209,6 +328,19 @@ class Database:
         timeout: float | None = DEFAULT_TIMEOUT,
         idempotent: bool = False,
     ) -> list[Any]:
+        """Call a function on the workers, once for each argument, and return the results in that order.
+
+        Args:
+            function: It takes one argument. If it raises `gd.NotHere`, the call moves to another worker. If it yields
+                frames, its result is a Cursor.
+            args: A list of arguments.
+            workers: The address at which all calls must run, or a list with one for each argument.
+            timeout: The seconds for which such a cursor may be idle, or None for no limit.
+            idempotent: Whether a call may safely run on several workers at once.
+
+        >>> db.call(lambda n: n * n, [1, 2, 3])
+        [1, 4, 9]
+        """
         if not callable(function):
             raise GeodistError(f"call takes a function of one argument, not {function!r}.")
         arguments = listed("call takes a list of arguments, one for each call", args)
@@ -221,17 +353,47 @@ class Database:
 
     @property
     def zones(self) -> dict[str, list[str]]:
-        """The workers that hold each zone."""
+        """A dict from the name of each zone to the addresses of the workers that hold it.
+
+        >>> list(db.zones)
+        ['north']
+        """
         return zones.holders(self._session)
 
     def zone_hosts(self, names: Iterable[str], *, load: Callable[[str], object] | None = None) -> list[str | None]:
+        """The address of the worker that holds each zone, or None if there is none.
+
+        Args:
+            names: A list of the zones' names.
+            load: A function that makes a missing zone, on the worker with the fewest. It takes the name, and returns a
+                dict or fills `gd.zone(name)`. It may raise `gd.NotHere`.
+
+        >>> workers = db.zone_hosts(["south"], load=lambda name: {"taxis": 5})
+        >>> db.call(lambda name: gd.zone(name)["taxis"], ["south"], workers=workers)
+        [5]
+        """
         return zones.zone_hosts(self._session, listed("zone_hosts takes a list of names", names), load)
 
     def read_zone(self, name: str, keys: Iterable[Hashable] | None = None) -> dict[str, dict[Hashable, Any]]:
+        """Copy a zone's values from each worker that holds it, as a dict by the workers' addresses.
+
+        Args:
+            name: The zone's name.
+            keys: The keys to copy. By default, all.
+
+        >>> list(db.read_zone("north").values())
+        [{'taxis': 3}]
+        """
         return zones.read_zone(self._session, name, None if keys is None else listed("keys= takes a list", keys))
 
     def drop_zone(self, name: str) -> None:
-        """Drop it on every worker."""
+        """Remove a zone from every worker.
+
+        Args:
+            name: The zone's name.
+
+        >>> db.drop_zone("north")
+        """
         zones.drop_zone(self._session, name)
 
     # Private.

@@ -25,7 +25,13 @@ TableT = TypeVar("TableT")
 
 
 class SlotArray(Generic[TableT]):
-    """Lazy: each result computes the values that it needs."""
+    """A value for each slot of a table. `table.slots` gives one whose values are the slots' rows, as (Geo)DataFrames.
+
+    It can be indexed and looped over like a list. Values are computed only when a result needs them.
+
+    >>> len(places.slots), len(places.slots[0])
+    (2, 2)
+    """
 
     def __init__(self, session: Session, recipe: Recipe, as_table: Callable[[nodes.Node], TableT]) -> None:
         self._session = session
@@ -57,9 +63,15 @@ class SlotArray(Generic[TableT]):
     def map(
         self, function: Callable[..., Any], *others: "SlotArray[Any]", idempotent: bool = False
     ) -> "SlotArray[TableT]":
-        """Call a function on the workers with slot i of this array and of each other one.
+        """Give a slot array of what a function makes of each value. The function runs on the workers.
 
-        `idempotent` says that a call may safely run on several workers at once.
+        Args:
+            function: It takes one slot's value from this array, and then the same slot's from each of the others.
+            others: Slot arrays of tables with the same partitioning.
+            idempotent: Whether a call may safely run on several workers at once.
+
+        >>> places.slots.map(lambda frame: int(frame["visitors"].sum())).collect()
+        [420, 530]
         """
         if not callable(function) or not all(isinstance(other, SlotArray) for other in others):
             raise GeodistError("map takes a function and then other slot arrays, as in a.slots.map(fn, b.slots).")
@@ -68,21 +80,44 @@ class SlotArray(Generic[TableT]):
         return SlotArray(self._session, recipe, self._as_table)
 
     def collect(self) -> list[Any]:
-        """All values, in slot order."""
+        """Bring all values into this process, as a list in slot order.
+
+        >>> places.slots.map(len).collect()
+        [2, 2]
+        """
         with self._session.job() as job:
             return job.run("slots", slot_tasks(self._session, job, self._recipe))
 
     def reduce(self, function: Callable[[Any, Any], Any]) -> Any:
-        """Fold the values in slot order, in this process."""
+        """Combine the values into one, in slot order and in this process.
+
+        Args:
+            function: It takes the result so far and the next value.
+
+        >>> places.slots.map(len).reduce(lambda a, b: a + b)
+        4
+        """
         if not callable(function):
             raise GeodistError(f"reduce takes a function of two values, not {function!r}.")
         return functools.reduce(function, self.collect())
 
     def to_table(self) -> TableT:
+        """Compute the values, which must be frames or None, and give their rows as a Table.
+
+        The rows stay in scratch files for as long as that table is in use.
+
+        >>> places.slots.map(lambda frame: frame.nlargest(1, "visitors")).to_table().count()
+        2
+        """
         return self._as_table(spilled(self._session, self._recipe))
 
     def with_copies(self) -> "SlotArray[TableT]":
-        """Under a grid: each row once for each of the slot's cells that its box reaches, with a `cell` column."""
+        """For a table on a grid, give each row once for every cell that its box reaches, with a `cell` column.
+
+        >>> strips = districts.repartition(gd.CellGrid(0, 0, 150, 150, columns=2, slots=2))
+        >>> strips.slots.with_copies().map(len).collect()
+        [2, 1]
+        """
         plan = self._plan("with_copies")
         if not isinstance(plan.partitioning, Tiling):
             raise GeodistError(f"with_copies needs a table on a grid, and this one has {plan.partitioning or 'none'}.")
@@ -91,7 +126,14 @@ class SlotArray(Generic[TableT]):
         return SlotArray(self._session, Frames(plan, with_copies=True), self._as_table)
 
     def put(self, slot: int, frame: Any) -> None:
-        """Replace the rows of one slot of a stored table, in one commit. Rows that belong elsewhere are refused."""
+        """Replace the rows of one slot of a stored table, in one commit.
+
+        Args:
+            slot: The slot's number.
+            frame: Its new rows. Rows that belong in another slot are refused.
+
+        >>> places.slots.put(0, places.slots[0].assign(visitors=0))
+        """
         scan = self._plan("put")
         if not isinstance(scan, nodes.Scan):
             raise GeodistError("put needs the slots of a stored table, as in db[name].slots, not those of a query.")

@@ -10,7 +10,15 @@ import pyarrow as pa
 import pyproj
 import shapely
 
-from geodist.api.checks import DEFAULT_TIMEOUT, check_flags, check_timeout, checked, row_count, sort_order
+from geodist.api.checks import (
+    DEFAULT_TIMEOUT,
+    check_flags,
+    check_timeout,
+    checked,
+    require_shallow,
+    row_count,
+    sort_order,
+)
 from geodist.api.cursor import Cursor
 from geodist.errors import GeodistError, explained, unknown
 from geodist.execution import results
@@ -56,6 +64,16 @@ _NEEDS_EXTRA = "Pictures need more packages (pip install 'geodist-db[pictures]')
 
 @checked
 class Table:
+    """A stored table, or a query that has not run yet.
+
+    `db[name]` and `db.sql` give one. Most methods give a new table and run nothing. The work starts when you ask for
+    a result, as with `count` or `to_pandas`, and reads the version of the database that is newest at that moment.
+
+    >>> places = db["places"]
+    >>> places.filter("visitors > 200").count()
+    2
+    """
+
     def __init__(self, session: Session, plan: nodes.Node) -> None:
         self._session = session
         self._plan = plan
@@ -82,30 +100,63 @@ class Table:
 
     @property
     def columns(self) -> list[str]:
-        """Their names."""
+        """The names of the columns.
+
+        >>> places.columns
+        ['id', 'name', 'kind', 'visitors', 'geometry']
+        """
         return list(self._newest.schema.names)
 
     @property
     def schema(self) -> pa.Schema:
-        """The Arrow schema. Geometry columns are marked `geoarrow.wkb`."""
+        """The Arrow schema. Geometry columns are marked `geoarrow.wkb`.
+
+        >>> places.schema.field("visitors").type
+        DataType(int64)
+        """
         return public_schema(self._newest.schema).geoarrow
 
     @property
     def crs(self) -> pyproj.CRS | None:
-        """Of the active geometry column."""
+        """The coordinate reference system (CRS) of the active geometry column, or None.
+
+        >>> places.crs.to_epsg()
+        25832
+        """
         return to_pyproj(self._newest.schema.crs)
 
     @property
     def partitioning(self) -> Partitioning | None:
-        """Pass it as `partition=` to co-partition another table with this one. A join's result has none."""
+        """How the rows are divided among slots. The result of a join has None.
+
+        Store another table with it, and a join on that key or geometry moves no rows.
+
+        >>> alike = db.create_table("alike", places, partition=districts.partitioning)
+        """
         return self._newest.partitioning
 
     def explain(self, analyze: bool = False) -> str:
+        """The steps of the query as text, with the strategy of each join and the slots that are skipped.
+
+        Args:
+            analyze: Run the query, and show the rows and time of each step. Otherwise nothing runs.
+
+        >>> steps = places.sjoin(districts).explain()
+        """
         return (results.measured_steps if analyze else results.planned_steps)(self._session, self._plan)
 
     # Columns and rows.
 
     def select(self, /, *columns: str | list[str], **expressions: Any) -> "Table":
+        """Keep some columns, and compute new ones. Without a geometry column, the result is not spatial.
+
+        Args:
+            columns: The names of the columns to keep, in order.
+            expressions: New columns, as in `assign`. They follow the kept ones.
+
+        >>> places.select("name", x="ST_X(geometry)").columns
+        ['name', 'x']
+        """
         if not expressions:
             return self._then(nodes.Project.selecting(self._newest, _flat(columns)))
         from geodist.logical.building.arguments import computed
@@ -113,19 +164,42 @@ class Table:
         return self._then(computed(self._newest, _flat(columns), expressions))
 
     def assign(self, /, **expressions: Any) -> "Table":
+        """Add or replace columns.
+
+        Args:
+            expressions: For each name, SQL text, a `gd.col` expression or a constant, over the present columns.
+
+        >>> places.assign(busy="visitors > 200", weekly=gd.col("visitors") * 7).columns[-2:]
+        ['busy', 'weekly']
+        """
         from geodist.logical.building.arguments import computed
 
         plan = self._newest
         return self._then(computed(plan, plan.schema.names, expressions))
 
     def drop(self, *names: str | list[str], columns: str | list[str] | None = None) -> "Table":
-        """All columns but these."""
+        """Leave out some columns.
+
+        Args:
+            names: The columns to leave out.
+            columns: The same, as pandas spells it.
+
+        >>> places.drop("kind", "visitors").columns
+        ['id', 'name', 'geometry']
+        """
         plan = self._newest
         dropped = {plan.schema[name].name for name in _flat(names if columns is None else (*names, columns))}
         return self._then(nodes.Project.selecting(plan, (name for name in plan.schema.names if name not in dropped)))
 
     def rename(self, columns: Mapping[str, str]) -> "Table":
-        """Rename columns, as in `rename({"old": "new"})`."""
+        """Rename some columns.
+
+        Args:
+            columns: A dict from old names to new ones.
+
+        >>> districts.rename({"district": "side"}).columns
+        ['side', 'geometry']
+        """
         plan = self._newest
         if not isinstance(columns, Mapping):
             raise GeodistError(f"rename takes a dict from old names to new ones, not {columns!r}.")
@@ -134,15 +208,28 @@ class Table:
         return self._then(nodes.Project(plan, dict(zip(names, map(Reference, plan.schema.columns), strict=True))))
 
     def filter(self, expression: str | Expr, params: "Params" = None) -> "Table":
-        """The rows for which a condition is true. In SQL text, `params` fills `?` or `$name`."""
+        """Keep the rows for which a condition is true.
+
+        Args:
+            expression: SQL text, or a `gd.col` expression.
+            params: Values for the SQL text: a list for `?`, or a dict for `$name`.
+
+        >>> places.filter("kind = ? AND visitors > 100", ["shop"]).count()
+        1
+        """
         from geodist.logical.building.arguments import filtered
 
         return self._then(filtered(self._newest, expression, params))
 
     def lookup(self, keys: Any, *, on: Names | None = None) -> "Table":
-        """The rows whose partition key, or `on`, is among the keys: values, tuples, or a frame with those columns.
+        """Keep the rows that have one of some keys. Each key is sought only in the slots that can hold it.
 
-        Each key goes only to the slots that can hold it.
+        Args:
+            keys: Values, tuples of values, or a frame with the key's columns.
+            on: The key's columns. By default, those by which the table is partitioned.
+
+        >>> places.lookup([1, 3, 99], on="id").count()
+        2
         """
         plan = self._newest
         if on is not None:
@@ -151,6 +238,8 @@ class Table:
             names = plan.partitioning.keys
         else:
             raise GeodistError(f"lookup needs a table partitioned by key, not by {plan.partitioning}, or else on=.")
+        keys = list(keys) if isinstance(keys, Iterator) else keys
+        require_shallow(keys)
         columns = parse_keys(keys, names)
         if not columns:
             raise GeodistError("A key needs at least one value.")
@@ -159,7 +248,17 @@ class Table:
         return self._then(looked_up(plan, columns))
 
     def sort(self, by: Names, descending: bool | Sequence[bool] = False) -> "Table":
-        """Nulls come last. The order lasts through column changes, filters and limits; ties come in any order."""
+        """Sort the rows. Nulls come last, and ties come in any order.
+
+        The order lasts through later filters, limits and changes of columns.
+
+        Args:
+            by: A column, or a list of them.
+            descending: True or False, or a list with one for each column.
+
+        >>> places.sort("visitors", descending=True).to_pandas()["name"].tolist()
+        ['School', 'Library', 'Bakery', 'Kiosk']
+        """
         plan, order = self._newest, sort_order(by, descending)
         if all(kind_of(plan.schema[key].type) for key in order.keys):
             return self._then(nodes.Sort(plan, order))
@@ -168,16 +267,36 @@ class Table:
         return self._then(sorted_by(plan, order))
 
     def limit(self, n: int) -> "Table":
-        """The first `n` rows of a sorted table, or any `n` of another."""
+        """Keep the first rows of a sorted table, or any rows of another.
+
+        Args:
+            n: The number of rows.
+
+        >>> places.limit(3).count()
+        3
+        """
         return self._then(nodes.Limit(self._newest, row_count("A limit", n)))
 
     def distinct(self) -> "Table":
-        """Each different row once. Geometries are the same if their coordinates are, in order."""
+        """Keep each different row once. Geometries are the same if they have the same coordinates in the same order.
+
+        >>> places.select("kind").distinct().count()
+        2
+        """
         plan = self._newest
         return self._then(nodes.Group(plan, Grouping(plan.schema.columns, {})))
 
     def sample(self, n: int | None = None, *, frac: float | None = None, seed: int | None = None) -> "Table":
-        """`n` rows, or a fraction of them, without replacement. A seed repeats the draw from the same stored table."""
+        """Draw rows at random, none of them twice.
+
+        Args:
+            n: The number of rows.
+            frac: The fraction of the rows, from 0 to 1, in place of `n`.
+            seed: A number that repeats the draw from the same stored table.
+
+        >>> places.sample(2, seed=1).count()
+        2
+        """
         if (n is None) == (frac is None) or not (frac is None or (isinstance(frac, int | float) and 0 <= frac <= 1)):
             raise GeodistError("sample takes either a number of rows, or frac= from 0 to 1.")
         size = row_count("A sample's size", n) if frac is None else float(frac)
@@ -185,11 +304,26 @@ class Table:
         return self._then(nodes.Sample(self._newest, size, seed))
 
     def group_by(self, *keys: str | list[str]) -> "GroupBy":
-        """Null keys form a group of their own."""
+        """Group the rows for `agg`. Null keys form a group of their own.
+
+        Args:
+            keys: The columns whose values make a group.
+
+        >>> places.group_by("kind").agg(rows="count(*)").columns
+        ['kind', 'rows']
+        """
         return GroupBy(self, self._newest.schema.select(column_names("The keys of group_by", _flat(keys))).names)
 
     def agg(self, functions: Mapping[str, Any] | None = None, /, **expressions: Any) -> "Table":
-        """One row of aggregates over the whole table."""
+        """Compute one row of aggregates over the whole table.
+
+        Args:
+            functions: As in pandas, a dict from columns to a function's name or a list of names.
+            expressions: For each result's name, SQL text, a `gd.col` expression or a pair `(column, function)`.
+
+        >>> places.agg(rows="count(*)", most=("visitors", "max")).to_arrow().to_pylist()
+        [{'rows': 4, 'most': 450}]
+        """
         return GroupBy(self, ()).agg(functions, **expressions)
 
     @overload
@@ -199,7 +333,16 @@ class Table:
     def union_all(self, other: "Table", /, *others: "Table") -> "Table": ...
 
     def union_all(self, *others: "Table") -> "Table | shapely.Geometry":
-        """The rows of all, with columns matched by name. With no other table, the union of all geometries."""
+        """Give the rows of several tables as one table. With no other table, unite all geometries into one.
+
+        Args:
+            others: The other tables. Their columns are matched by name.
+
+        >>> places.union_all(places).count()
+        8
+        >>> districts.union_all().area
+        20000.0
+        """
         plan = self._newest
         if others or plan.schema.geometry is None:
             return self._then(united([plan, *(_plan_of(other, "union_all") for other in others)]))
@@ -209,17 +352,40 @@ class Table:
         return shapely.GeometryCollection() if whole is None else shapely.from_wkb(whole)
 
     def repartition(self, partitioning: Partitioning) -> "Table":
-        """The same rows in other slots. They move in each query; `db.create_table` keeps them there."""
+        """Divide the same rows among other slots. They move in each query, unless `db.create_table` stores them so.
+
+        Args:
+            partitioning: The new division, such as `gd.Hash("id")` or another table's `partitioning`.
+
+        >>> len(places.repartition(gd.Hash("kind", 3)).slots)
+        3
+        """
         return self._then(nodes.Repartition(self._newest, check_partitioning(partitioning)))
 
     # Geometry.
 
     def filter_bbox(self, box: Iterable[float], predicate: str = "intersects") -> "Table":
-        """The rows whose bounding box `intersects` or lies `within` the box (xmin, ymin, xmax, ymax)."""
+        """Keep the rows whose bounding box meets a box.
+
+        Args:
+            box: (xmin, ymin, xmax, ymax), in the table's CRS.
+            predicate: "intersects", or "within" for the rows that lie wholly inside.
+
+        >>> places.filter_bbox((0, 0, 50, 50)).count()
+        2
+        """
         return self._then(nodes.BoxFilter(self._newest, parse_box(box), predicate))
 
     def filter_geometry(self, geometry: Any, predicate: str = "intersects") -> "Table":
-        """The rows for which `row predicate geometry` holds. A frame, file or table stands for its rows' union."""
+        """Keep the rows that stand in a spatial relation to one geometry.
+
+        Args:
+            geometry: A shapely geometry. A frame, file or table stands for the union of its rows.
+            predicate: The relation of the row to the geometry, such as "intersects", "within" or "contains".
+
+        >>> places.filter_geometry(districts.filter("district = 'East'"), "within").count()
+        2
+        """
         from geodist.formats.region import parse_region
 
         plan, region = self._newest, parse_region(as_region(geometry))
@@ -228,9 +394,14 @@ class Table:
         return self._then(filtered)
 
     def clip(self, mask: Any, keep_geom_type: bool = True) -> "Table":
-        """The part of each row in a box, a geometry, or the union of the rows of a frame, file or table.
+        """Cut each row down to its part inside a mask. Rows outside the mask are left out.
 
-        `keep_geom_type=False` also keeps the lines and points at which a row only touches the mask.
+        Args:
+            mask: A box or a shapely geometry. A frame, file or table stands for the union of its rows.
+            keep_geom_type: False also keeps the lines and points at which a row only touches the mask.
+
+        >>> districts.clip((50, 0, 120, 10)).total_bounds.tolist()
+        [50.0, 0.0, 120.0, 10.0]
         """
         from geodist.formats.region import Region, parse_region
         from geodist.logical.building.geometry import clipped, union_of_rows
@@ -252,7 +423,15 @@ class Table:
         return self._then(clipped(met, plan.schema.names, Constant(column, from_bytes(valid)), keep_geom_type))
 
     def to_crs(self, crs: Any = None, epsg: int | None = None) -> "Table":
-        """Each vertex of the geometry in another CRS, with x as longitude. Z and M are kept."""
+        """Transform the geometry into another CRS, with x as longitude. Z and M values are kept.
+
+        Args:
+            crs: The new CRS, in any form that pyproj takes.
+            epsg: Its EPSG code, in place of `crs`.
+
+        >>> places.to_crs("EPSG:4326").crs.name
+        'WGS 84'
+        """
         from geodist.logical.building.geometry import with_crs
 
         if (crs is None) == (epsg is None):
@@ -260,7 +439,16 @@ class Table:
         return self._then(with_crs(self._newest, "ST_Transform", parse_crs(epsg if crs is None else crs)))
 
     def set_crs(self, crs: Any = None, epsg: int | None = None, allow_override: bool = False) -> "Table":
-        """Declare what the geometry's coordinates are in. They do not change."""
+        """Declare which CRS the geometry is in. The coordinates do not change.
+
+        Args:
+            crs: The CRS, in any form that pyproj takes.
+            epsg: Its EPSG code, in place of `crs`.
+            allow_override: Replace a CRS that the table has already.
+
+        >>> places.set_crs(3857, allow_override=True).crs.to_epsg()
+        3857
+        """
         from geodist.logical.building.geometry import with_crs
 
         if crs is not None and epsg is not None:
@@ -274,19 +462,40 @@ class Table:
         return self._then(with_crs(plan, "ST_SetSRID", declared))
 
     def set_geometry(self, column: str) -> "Table":
-        """Make this the geometry column that spatial operations use."""
+        """Choose the geometry column that spatial operations use.
+
+        Args:
+            column: Its name.
+
+        >>> districts.assign(centre="ST_Centroid(geometry)").set_geometry("centre").total_bounds.tolist()
+        [50.0, 50.0, 150.0, 50.0]
+        """
         return self._then(nodes.Project.activating(self._newest, column))
 
     def explode(self, column: str | None = None) -> "Table":
-        """A row for each point, line and polygon of the geometry. Null and empty ones give no row."""
+        """Give each point, line and polygon of a geometry its own row. Null and empty geometries give no row.
+
+        Args:
+            column: The geometry column. By default, the active one.
+
+        >>> db.sql("SELECT ST_GeomFromText('MULTIPOINT (0 0, 1 1)') AS geometry").explode().count()
+        2
+        """
         plan = self._newest if column is None else self.set_geometry(column)._plan
         exploded, before = self._then(nodes.Explode(plan, plan.geometry)), self._plan.schema.geometry
         return exploded if column is None or before is None else exploded.set_geometry(before)
 
     def dissolve(self, by: Names | None = None, aggfunc: "Aggfunc" = "first", *, dropna: bool = True) -> "Table":
-        """A row for each group, with the union of its geometries and `aggfunc` of each other column.
+        """Give one row for each group, with the union of its geometries.
 
-        "first" and "last" follow a sort. Without one, they go by the values of those columns, from left to right.
+        Args:
+            by: The columns whose values make a group. By default, all rows are one group.
+            aggfunc: The aggregate for the other columns: a name such as "sum", a list, or a dict by column. "first"
+                and "last" follow a sort. Without one, they go by the values of those columns, from left to right.
+            dropna: Leave out the rows that have a null key.
+
+        >>> places.dissolve("kind", {"visitors": "sum"}).columns
+        ['kind', 'geometry', 'visitors']
         """
         from geodist.logical.building.geometry import dissolved
 
@@ -306,9 +515,19 @@ class Table:
         how: str = "inner",
         strategy: str | None = None,
     ) -> "Table":
-        """Join on equal keys: `inner`, `left`, `right`, `outer`, `semi` or `anti`. Null keys match nothing.
+        """Join with another table on equal keys. Null keys match nothing.
 
         A key that has one name on both sides appears once. Another right-hand column whose name clashes gets `_right`.
+
+        Args:
+            other: The right-hand table.
+            on: The key's column or columns, if both tables use the same names.
+            left_on, right_on: The key's columns in this table and in the other, in place of `on`.
+            how: "inner", "left", "right", "outer", "semi" (rows with a partner) or "anti" (rows without one).
+            strategy: "copartitioned", "broadcast" or "repartition". By default, the planner chooses.
+
+        >>> places.join(db["kinds"], on="kind").filter("opens = 7").count()
+        2
         """
         if (left_on is None, right_on is None) != (on is not None,) * 2:
             raise GeodistError("join takes either on=, or both left_on= and right_on=.")
@@ -327,12 +546,22 @@ class Table:
         *,
         strategy: str | None = None,
     ) -> "Table":
-        """A row for each pair for which `left predicate right` holds, and that agrees on the `on_attribute` columns.
+        """Join with another table where the geometries stand in a spatial relation.
 
-        It has the left geometry, and the right one too if `right_geometry` names it. A right-hand column whose name
-        clashes gets `_right`. The predicate "dwithin" takes a `distance`: one such as "500 m", or a column or
-        expression of this table. `match="largest_overlap"` keeps one partner for each left row. `strategy` overrules
-        the planner with "copartitioned", "broadcast" or "repartition".
+        The result has this table's geometry. A right-hand column whose name clashes gets `_right`.
+
+        Args:
+            other: The right-hand table.
+            how: As in `join`.
+            predicate: The relation of the left row to the right one, such as "within", "contains" or "dwithin".
+            distance: For "dwithin", a distance such as "500 m", or a column or expression of this table.
+            on_attribute: Columns that must also be equal.
+            match: "all", or "largest_overlap" to keep one partner for each left row.
+            right_geometry: A name under which the result keeps the right-hand geometry too.
+            strategy: As in `join`.
+
+        >>> places.sjoin(districts, predicate="within").sort("id").to_pandas()["district"].tolist()
+        ['West', 'West', 'East', 'East']
         """
         left, right, reach, helper = self._newest, _plan_of(other, "sjoin"), None, None
         if isinstance(distance, Expr):
@@ -373,10 +602,23 @@ class Table:
         right_geometry: str | None = None,
         strategy: str | None = None,
     ) -> "Table":
-        """Each row with its `k` nearest rows of the other table; with `how="right"`, the other way round.
+        """Join each row with its nearest rows of another table.
 
-        Distances are between the true geometries, in metres under longitude and latitude. `exclusive` passes over
-        partners with an equal geometry. Ties break the same way under every partitioning.
+        Distances are between the true geometries, and in metres under longitude and latitude. Ties break the same way
+        under every partitioning.
+
+        Args:
+            other: The right-hand table.
+            k: The number of partners for each row.
+            how: "inner", "left", "semi" or "anti" as in `join`. "right" finds partners for the other table's rows.
+            max_distance: The farthest that a partner may be, such as "2 km".
+            distance_col: A name under which the result has the distance.
+            exclusive: Pass over partners with an equal geometry, as when a table is joined with itself.
+            on_attribute, right_geometry, strategy: As in `sjoin`.
+
+        >>> pairs = places.sjoin_nearest(places, exclusive=True, distance_col="metres")
+        >>> pairs.sort("id").to_pandas()["name_right"].tolist()
+        ['Library', 'Bakery', 'School', 'Kiosk']
         """
         left = self._newest
         limit = None if max_distance is None else parse_distance(max_distance, left.schema.crs, "max_distance")
@@ -397,10 +639,19 @@ class Table:
     def overlay(
         self, other: "Table", how: str = "intersection", keep_geom_type: bool = True, *, strategy: str | None = None
     ) -> "Table":
-        """Cut the rows of both tables at each other's edges, keeping the columns of the rows that a piece lies in.
+        """Cut the rows of two tables at each other's edges. Each part has the columns of the rows that it lies in.
 
-        `how` is `intersection`, `difference`, `identity`, `symmetric_difference` or `union`. With `keep_geom_type`,
-        only pieces of the left side's dimension remain. Invalid geometries are repaired first, and counted in a notice.
+        Invalid geometries are repaired first, and a warning tells how many.
+
+        Args:
+            other: The right-hand table.
+            how: "intersection", "difference", "identity", "symmetric_difference" or "union".
+            keep_geom_type: Keep only the parts that have the left side's dimension, such as polygons of polygons.
+            strategy: As in `join`.
+
+        >>> surroundings = places.assign(geometry="ST_Buffer(geometry, 60)")
+        >>> surroundings.overlay(districts).count()
+        5
         """
         right = _plan_of(other, "overlay")
         return self._then(Overlay(self._newest, right, how, strategy, keeps_dimension=bool(keep_geom_type)))
@@ -408,46 +659,96 @@ class Table:
     # Results.
 
     def count(self) -> int:
+        """The number of rows. It reads only the columns that decide it.
+
+        >>> places.count()
+        4
+        """
         return results.count_rows(self._session, self._newest)
 
     @property
     def total_bounds(self) -> Floats:
+        """The box (xmin, ymin, xmax, ymax) around all rows, or NaNs if none has a geometry.
+
+        >>> places.total_bounds.tolist()
+        [10.0, 10.0, 180.0, 90.0]
+        """
         return np.array(results.extent_of(self._session, self._newest) or [np.nan] * 4)
 
     def head(self, n: int = 5) -> "pd.DataFrame":
-        """The first rows of a sorted table, or any of another, as a (Geo)DataFrame."""
+        """The first rows of a sorted table, or any rows of another, as a (Geo)DataFrame.
+
+        Args:
+            n: The number of rows.
+
+        >>> places.sort("id").select("name", "visitors").head(2)
+              name  visitors
+        0   Bakery       120
+        1  Library       300
+        """
         return self.limit(n).to_pandas()
 
     def to_pandas(self) -> "pd.DataFrame":
+        """Bring all rows into this process as a DataFrame, which is a GeoDataFrame if the table is spatial.
+
+        >>> places.select("name", "kind").to_pandas().shape
+        (4, 2)
+        """
         from geodist.formats.frames import to_frame
 
         plan = self._newest
         return to_frame(results.collect(self._session, plan), plan.schema)
 
     def to_geopandas(self) -> "geopandas.GeoDataFrame":
-        """All rows, in this process."""
+        """Bring all rows into this process as a GeoDataFrame. The table must have a geometry column.
+
+        >>> districts.to_geopandas().area.tolist()
+        [10000.0, 10000.0]
+        """
         if self._newest.schema.geometry is None:
             raise GeodistError("to_geopandas needs a geometry column. Select it too, or use to_pandas.")
         return self.to_pandas()
 
     def to_arrow(self) -> pa.Table:
-        """All rows, in this process. Geometry is `geoarrow.wkb`."""
+        """Bring all rows into this process as an Arrow table, with geometry as `geoarrow.wkb`.
+
+        >>> places.to_arrow().num_rows
+        4
+        """
         plan = self._newest
         schema, columns = plan.schema, list(map(exported, results.collect(self._session, plan).columns))
         fields = [field.with_type(values.type) for field, values in zip(schema.geoarrow, columns, strict=True)]
         return pa.Table.from_arrays(columns, schema=pa.schema(fields, schema.geoarrow.metadata))
 
     def to_dask(self) -> "dd.DataFrame":
-        """Run the query, and give a Dask or dask-geopandas frame of its rows, which lasts until the database closes."""
+        """Run the query, and give its rows as a Dask or dask-geopandas frame, which lasts until the database closes.
+
+        >>> int(places.select("visitors").to_dask()["visitors"].sum().compute())
+        950
+        """
         from geodist.export.dask_frames import to_dask
 
         return to_dask(self._session, self._newest)
 
     def cursor(self, timeout: float | None = DEFAULT_TIMEOUT) -> Cursor:
+        """Open a cursor, which fetches the rows of the present version a few at a time.
+
+        Args:
+            timeout: The seconds for which it may be idle before it is freed, or None for no limit.
+
+        >>> with places.cursor() as cursor:
+        ...     len(cursor.fetch(3))
+        3
+        """
         return Cursor(results.open_cursor(self._session, self._outgoing, check_timeout(timeout)))
 
     @property
     def slots(self) -> "SlotArray[Table]":
+        """The table slot by slot, each as a (Geo)DataFrame, for running your own functions on the workers.
+
+        >>> sum(places.slots.map(len))
+        4
+        """
         from geodist.api.slots import SlotArray
         from geodist.execution.calls.slots import Frames
 
@@ -458,6 +759,16 @@ class Table:
     def to_file(
         self, path: str | os.PathLike[str], *, layer: str | None = None, overwrite: bool = False, crs: object = None
     ) -> None:
+        """Write the rows to a file, in the format that its suffix names.
+
+        Args:
+            path: A name that ends in .gpkg, .fgb, .geojson, .geojsonl, .kml, .shp, .csv or .parquet.
+            layer: The layer's name. With it, a GeoPackage keeps its other layers.
+            overwrite: Replace the file or layer if it exists.
+            crs: A CRS to transform into. By default GeoJSON and KML get longitude and latitude, and others the table's.
+
+        >>> places.to_file("town.gpkg", layer="places")
+        """
         from geodist.export.files import to_file
 
         check_flags(overwrite=overwrite)
@@ -469,12 +780,30 @@ class Table:
     def to_parquet(
         self, path: str | os.PathLike[str], *, overwrite: bool = False, compression: str | None = "snappy"
     ) -> None:
+        """Write the rows as Parquet, or as GeoParquet if the table is spatial.
+
+        Args:
+            path: A file. A path that has no suffix or ends in a slash is a folder, which the workers fill in parallel.
+            overwrite: Replace it if it exists.
+            compression: "snappy", "zstd", "gzip", "brotli", "lz4" or None.
+
+        >>> places.to_parquet("places.parquet", compression="zstd")
+        """
         from geodist.export.files import to_parquet
 
         check_flags(overwrite=overwrite)
         to_parquet(self._session, self._outgoing, path, overwrite, compression)
 
     def to_csv(self, path: str | os.PathLike[str], *, overwrite: bool = False, spreadsheet: bool = True) -> None:
+        """Write the rows as CSV, with geometry as WKT.
+
+        Args:
+            path: A file. It is compressed if its name ends in .gz.
+            overwrite: Replace it if it exists.
+            spreadsheet: Mark the file as UTF-8, and put an apostrophe before text that would run as a formula.
+
+        >>> places.to_csv("places.csv")
+        """
         from geodist.export.files import to_csv
 
         check_flags(overwrite=overwrite, spreadsheet=spreadsheet)
@@ -495,9 +824,20 @@ class Table:
         legend: bool = True,
         figsize: tuple[float, float] = (9, 9),
     ) -> "Axes":
-        """Draw all rows, or those in the box `bounds`, coloured by a column or shaded by how many share a pixel.
+        """Draw all rows with matplotlib. The workers make the pixels, so the table may be of any size.
 
-        Pass the result as `ax` to draw another table on top. `markersize` is a point's width in pixels.
+        Args:
+            column: The column by which to colour the rows. By default, a pixel is darker if more rows share it.
+            ax: The result of an earlier call, to draw on top of it.
+            bounds: The box (xmin, ymin, xmax, ymax) to show.
+            color: The colour if there is no `column`.
+            cmap: The colour map for `column`.
+            alpha: The opacity, from 0 to 1.
+            markersize: The width of a point, in pixels.
+            legend: Show what the colours mean.
+            figsize: The width and height of a new figure, in inches.
+
+        >>> ax = places.plot("kind", ax=districts.plot(color="lightgrey"))
         """
         with explained(_NEEDS_EXTRA, ImportError):
             from geodist.plotting.rows import plot
@@ -509,14 +849,25 @@ class Table:
         return plot(self._session, self._newest, column, ax, bounds, color, cmap, alpha, markersize, legend, figsize)
 
     def explore(self, column: str | None = None, *, max_rows: int = 10_000, **options: Any) -> "folium.Map":
-        """An interactive map. Of a larger table it shows a sample, and says so. Options go to geopandas' `explore`."""
+        """Show the rows on an interactive map.
+
+        Args:
+            column: The column by which to colour the rows.
+            max_rows: Of a larger table, the map shows a sample of this size, and says so.
+            options: They go to geopandas' `explore`.
+
+        >>> chart = places.explore("kind", tooltip="name")
+        """
         with explained(_NEEDS_EXTRA, ImportError):
             from geodist.plotting.maps import explore
 
             return explore(self._session, self._newest, column, whole_number("max_rows", max_rows, 10**7), options)
 
     def plot_partitions(self) -> "Figure":
-        """The cells or slots on a map, beside the rows and copies in each slot."""
+        """Draw the cells or slots on a map, beside a chart of the rows and copies in each slot.
+
+        >>> figure = places.plot_partitions()
+        """
         with explained(_NEEDS_EXTRA, ImportError):
             from geodist.plotting.partitions import plot_partitions
 
@@ -525,13 +876,32 @@ class Table:
     # Stored tables.
 
     def append(self, data: Any, *, region: Any = None, margin: Any = None, cut: bool = False, **options: Any) -> int:
+        """Add rows to a stored table, in one commit, and return how many.
+
+        Args:
+            data: Anything that `db.create_table` takes, with this table's columns and CRS.
+            region, margin, cut: As in `db.create_table`.
+            options: Its options for reading, such as `layer` and `to_crs`.
+
+        >>> places.append(places.filter("id = 1").assign(id=5))
+        1
+        """
         from geodist.ingest import areas, loading
 
         name, area = self._name("append"), areas.Area.of(as_region(region), margin, cut)
         return loading.append(self._session, name, as_plan(data), ReadOptions.of(**options), area)
 
     def update(self, /, where: str | Expr | None = None, params: "Params" = None, **expressions: Any) -> int:
-        """Set columns, as in `assign`, on the rows for which a condition is true or on all. Returns how many."""
+        """Change rows of a stored table, in one commit, and return how many.
+
+        Args:
+            where: A condition, as in `filter`. By default, all rows change.
+            params: Values for the condition's `?` or `$name`.
+            expressions: The columns to set, as in `assign`.
+
+        >>> places.update(where="kind = 'shop'", visitors="visitors + 1")
+        2
+        """
         if not expressions:
             raise GeodistError("update needs a column to set, as in update(where='id = 7', height='height + 1').")
         if where is None and params is not None:
@@ -539,20 +909,39 @@ class Table:
         return self._edit("update", "true" if where is None else where, params, expressions)
 
     def delete(self, where: str | Expr, params: "Params" = None) -> int:
-        """Remove the rows for which a condition is true, and return how many."""
+        """Remove rows from a stored table, in one commit, and return how many.
+
+        Args:
+            where: A condition, as in `filter`.
+            params: Values for the condition's `?` or `$name`.
+
+        >>> places.delete("visitors < ?", [100])
+        1
+        """
         return self._edit("delete", where, params, {})
 
     def compact(self) -> None:
+        """Merge the files that changes have left in each slot. A grid or ranges that have grown uneven are fitted anew.
+
+        >>> places.compact()
+        """
         commits.compact_table(self._session, self._name("compact"))
 
     def cache(self) -> "Table":
-        """Load a stored table's slots, each on its worker, and pin them until `uncache` or the database's close."""
+        """Load a stored table into the workers' memory, and keep it there until `uncache` or the database's close.
+
+        >>> places.cache().count()
+        4
+        """
         session, scan = self._session, self._stored("cache")
         session.pins.cache(scan.name, session.executor, session.catalog.newest())
         return self
 
     def uncache(self) -> "Table":
-        """Free what `cache` pinned."""
+        """Let the workers free the memory that `cache` took.
+
+        >>> places = places.cache().uncache()
+        """
         session, scan = self._session, self._stored("uncache")
         if isinstance(scan.partitioning, Replicated):
             raise GeodistError(f"{scan.name!r} is a lookup table, which stays on the workers until it is dropped.")
@@ -594,12 +983,26 @@ class Table:
 
 @checked
 class GroupBy:
+    """The rows of a table in groups. `table.group_by` gives one.
+
+    >>> groups = places.group_by("kind")
+    """
+
     def __init__(self, table: Table, keys: tuple[str, ...]) -> None:
         self._table = table
         self._keys = keys
 
     def agg(self, functions: Mapping[str, Any] | None = None, /, **expressions: Any) -> Table:
-        """A row for each group, with its keys and aggregates, as in `agg(rows="count(*)", top=("height", "max"))`."""
+        """Compute one row for each group, with its keys and aggregates.
+
+        Args:
+            functions, expressions: As in `table.agg`.
+
+        >>> places.group_by("kind").agg(rows="count(*)", most=("visitors", "max")).sort("kind").to_pandas()
+             kind  rows  most
+        0  public     2   450
+        1    shop     2   120
+        """
         from geodist.logical.building.arguments import aggregated
 
         if not isinstance(functions, Mapping | None):

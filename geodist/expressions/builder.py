@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import shapely
 
-from geodist.errors import GeodistError
+from geodist.errors import GeodistError, explained
 from geodist.values.python import plain_value
 
 _BITWISE = {"AND": "&", "OR": "|"}
@@ -26,8 +26,8 @@ def _operator(symbol: str, reflected: bool = False) -> Callable[["Expr", object]
         if symbol == "//":  # DuckDB's keeps the fraction unless both are integers.
             return func("trunc", left._within("{} // {}", right))
         # A run of one operator needs no brackets, and so does not nest however long it is.
-        text = left.sql if left.operator == symbol and symbol in ("AND", "OR", "+", "*") else left.bracketed
-        return Expr(f"{text} {symbol} {right.bracketed}", left.params + right.params, symbol)
+        text = left.sql if left.operator == symbol and symbol in ("AND", "OR", "+", "*") else left._bracketed
+        return Expr(f"{text} {symbol} {right._bracketed}", left.params + right.params, symbol)
 
     return combine
 
@@ -38,7 +38,15 @@ def _function(name: str) -> Callable[["Expr"], "Expr"]:
 
 @dataclass(frozen=True, eq=False)
 class Expr:
-    """Make one with `col`, `lit` or `func`. Python values that it meets are bound, never pasted into the SQL."""
+    """An expression over a table's columns. `gd.col`, `gd.lit` and `gd.func` make one.
+
+    It has Python's arithmetic and comparisons, and `&`, `|` and `~` for and, or and not. Besides the methods below, it
+    has `abs`, `lower`, `upper` and `length`, and the aggregates `sum`, `mean`, `min`, `max`, `count`, `median` and
+    `std`. Python values in it stay values, and are never pasted into SQL.
+
+    >>> places.filter((gd.col("visitors") > 100) & (gd.col("kind") == "shop")).count()
+    1
+    """
 
     sql: str
     params: tuple[Any, ...] = ()
@@ -71,16 +79,28 @@ class Expr:
         return self._within("-{}")
 
     @property
-    def bracketed(self) -> str:
+    def _bracketed(self) -> str:
         return self.sql if self.operator is None else f"({self.sql})"
 
     def is_null(self) -> "Expr":
+        """Whether the value is missing.
+
+        >>> unnamed = places.filter(gd.col("name").is_null())
+        """
         return self._within("{} IS NULL")
 
     def is_not_null(self) -> "Expr":
+        """Whether there is a value.
+
+        >>> named = places.filter(gd.col("name").is_not_null())
+        """
         return self._within("{} IS NOT NULL")
 
     def isin(self, values: Iterable[Any]) -> "Expr":
+        """Whether the value is among `values`, which is a list, set or array. Nulls in it are passed over.
+
+        >>> chosen = places.filter(gd.col("id").isin([1, 3]))
+        """
         if (
             isinstance(values, str | bytes)
             or not isinstance(values, Iterable)
@@ -90,12 +110,10 @@ class Expr:
             raise GeodistError(
                 f"isin takes a list of values, not a {type(values).__name__}. For a table, use a semi join."
             )
+        with explained("What was given to isin is nested too deeply", RecursionError):
+            given = plain_value(values if hasattr(values, "__array__") else list(values))
         # One null in SQL's list would make `~` of it true for no row.
-        listed = [
-            value
-            for value in plain_value(values if hasattr(values, "__array__") else list(values))
-            if value is not None
-        ]
+        listed = [value for value in given if value is not None]
         holds_objects = getattr(getattr(values, "dtype", None), "kind", None) == "O"
         if holds_objects or any(isinstance(value, str) for value in listed):  # Here NaN is pandas' missing value.
             listed = [value for value in listed if not (isinstance(value, float) and isnan(value))]
@@ -104,51 +122,105 @@ class Expr:
         return self._within("{} IN (" + ", ".join(["{}"] * len(listed)) + ")", *listed) if listed else Expr("false")
 
     def between(self, low: Any, high: Any) -> "Expr":
+        """Whether the value is at least `low` and at most `high`.
+
+        >>> middling = places.filter(gd.col("visitors").between(100, 300))
+        """
         return self._within("{} BETWEEN {} AND {}", low, high)
 
     def like(self, pattern: str) -> "Expr":
+        """Whether the text matches `pattern`, in which `%` stands for any text and `_` for one character.
+
+        >>> found = places.filter(gd.col("name").like("%r_"))
+        """
         return self._within("{} LIKE {}", pattern)
 
     def contains(self, text: str) -> "Expr":
+        """Whether `text` occurs in the value.
+
+        >>> found = places.filter(gd.col("name").contains("oo"))
+        """
         return func("contains", self, text)
 
     def startswith(self, text: str) -> "Expr":
+        """Whether the value starts with `text`.
+
+        >>> found = places.filter(gd.col("name").startswith("B"))
+        """
         return func("starts_with", self, text)
 
     def fill_null(self, value: Any) -> "Expr":
+        """Put `value` in the place of nulls.
+
+        >>> filled = places.assign(name=gd.col("name").fill_null("unknown"))
+        """
         return func("coalesce", self, value)
 
     def round(self, digits: int = 0) -> "Expr":
+        """Round the number to `digits` decimal places.
+
+        >>> hourly = places.assign(visitors=(gd.col("visitors") / 24).round(1))
+        """
         return func("round", self, digits)
 
     def cast(self, sql_type: str) -> "Expr":
+        """Convert the value to `sql_type`, such as "BIGINT" or "DECIMAL(9, 2)".
+
+        >>> labelled = places.assign(id=gd.col("id").cast("VARCHAR"))
+        """
         if not isinstance(sql_type, str) or not re.fullmatch(r"[A-Za-z][\w ]*(\([\d, ]+\))?(\[\])*", sql_type):
             raise GeodistError(f"cast takes an SQL type such as 'BIGINT' or 'DECIMAL(9, 2)', not {sql_type!r}.")
         return Expr(f"CAST({self.sql} AS {sql_type})", self.params)
 
     def n_unique(self) -> "Expr":
+        """The number of different values, as an aggregate. Nulls do not count.
+
+        >>> variety = places.agg(kinds=gd.col("kind").n_unique())
+        """
         return Expr(f"count(DISTINCT {self.sql})", self.params)
 
     def _within(self, template: str, *others: Any) -> "Expr":
         parts = [self, *map(lit, others)]
         params = tuple(param for part in parts for param in part.params)
-        return Expr(template.format(*(part.bracketed for part in parts)), params, template)
+        return Expr(template.format(*(part._bracketed for part in parts)), params, template)
 
 
 def col(name: str) -> Expr:
-    """A column, by its name."""
+    """Make an expression that stands for a column.
+
+    Args:
+        name: The column's name.
+
+    >>> places.filter(gd.col("visitors") >= 300).count()
+    2
+    """
     if not isinstance(name, str):
         raise GeodistError(f"col takes a column's name, not {name!r}.")
     return Expr('"' + name.replace('"', '""') + '"')
 
 
 def lit(value: object) -> Expr:
-    """A value, which may be a shapely geometry."""
+    """Make an expression that stands for a constant. Use it for text, which `assign` would otherwise read as SQL.
+
+    Args:
+        value: A number, text, time, list or shapely geometry, or None.
+
+    >>> places.select(town=gd.lit("Dortmund")).distinct().to_arrow().to_pylist()
+    [{'town': 'Dortmund'}]
+    """
     return value if isinstance(value, Expr) else Expr("?", (value,))
 
 
 def func(name: str, *arguments: object) -> Expr:
-    """A call of one of DuckDB's functions or an ST_ function. Text arguments are values, not columns."""
+    """Make an expression that calls a function.
+
+    Args:
+        name: One of DuckDB's functions, or an ST_ function.
+        arguments: Expressions or values. Text is a value, so name a column with `gd.col`.
+
+    >>> places.filter(gd.func("ST_X", gd.col("geometry")) > 100).count()
+    2
+    """
     if not isinstance(name, str) or not name.isidentifier():
         raise GeodistError(f"func takes a function's name, not {name!r}.")
     parts = [lit(argument) for argument in arguments]

@@ -9,7 +9,7 @@ from geodist.partitioning.base import Partitioning
 
 @dataclass(frozen=True)
 class LayerReport:
-    """The rows of one layer that a load read, left out and kept."""
+    """The rows of one layer: how many were `read`, had `no_geometry`, were `kept`, and were `repaired` to be cut."""
 
     read: int
     no_geometry: int
@@ -19,7 +19,7 @@ class LayerReport:
 
 @dataclass(frozen=True, repr=False)
 class LoadReport:
-    """What `load_osm` did, layer by layer. Print it."""
+    """What `db.load_osm` did. Print it, or take `report[layer]` for one layer's `gd.LayerReport`."""
 
     layers: dict[str, LayerReport]
     partitioning: Partitioning

@@ -95,7 +95,16 @@ class KeyPartitioning(Partitioning):
 
 @dataclass(frozen=True)
 class Hash(KeyPartitioning):
-    """A row's slot is the hash of its key modulo `slots`. The hash is the same in every process and release."""
+    """Divide the rows by the hash of a key, which is the same in every process and release.
+
+    Args:
+        key: A column, or a list of them.
+        slots: The number of slots. By default, geodist chooses it.
+
+    >>> by_id = db.create_table("by_id", places, partition=gd.Hash("id", 4))
+    >>> by_id.lookup([3]).count()
+    1
+    """
 
     kind: ClassVar[str] = "hash"
     key: Names
@@ -112,7 +121,14 @@ class KeySample(NamedTuple):
 
 @dataclass(frozen=True)
 class Range(KeyPartitioning):
-    """Each slot holds a range of keys, with about as many rows as the others."""
+    """Divide the rows by ranges of a key, so that all slots hold about as many rows.
+
+    Args:
+        key: A column, or a list of them.
+        slots: The number of slots. By default, geodist chooses it.
+
+    >>> by_visitors = db.create_table("by_visitors", places, partition=gd.Range("visitors", 2))
+    """
 
     kind: ClassVar[str] = "range"
     key: Names
@@ -199,10 +215,17 @@ class SortOrder(Range):
 
 @dataclass(frozen=True)
 class Balanced(KeyPartitioning):
-    """Keys fall into twice as many buckets as slots, and each slot takes a heavy bucket and a light one.
+    """Divide the rows by a key whose values are very unevenly common.
 
-    A whole number, also one written as text such as a ZIP code, picks its bucket by its remainder, so neighbouring
-    keys part. With `spread_by`, each key is spread over all slots by ranges of that column, of equal weight.
+    Keys fall into twice as many buckets as there are slots, and each slot takes a heavy bucket and a light one. A whole
+    number, also one written as text such as a ZIP code, picks its bucket by its remainder, so neighbouring keys part.
+
+    Args:
+        key: A column, or a list of them.
+        slots: The number of slots. By default, geodist chooses it.
+        spread_by: A column by whose ranges, of equal weight, the rows of each key are spread over all slots.
+
+    >>> by_kind = db.create_table("by_kind", places, partition=gd.Balanced("kind", 2))
     """
 
     kind: ClassVar[str] = "balanced"

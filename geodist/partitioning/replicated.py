@@ -13,7 +13,13 @@ from geodist.partitioning.base import Partitioning, RowSource
 
 @dataclass(frozen=True, repr=False)
 class Replicated(Partitioning):
-    """One slot, which every worker holds in memory. Joins against it move no rows."""
+    """Keep a small table whole in the memory of every worker. Joins with it move no rows.
+
+    Args:
+        slots: It is always 1.
+
+    >>> everywhere = db.create_table("everywhere", districts, partition=gd.Replicated())
+    """
 
     kind: ClassVar[str] = "replicated"
     slots: int | None = 1

@@ -15,7 +15,14 @@ from geodist.partitioning.keys import encode
 
 @dataclass(frozen=True)
 class RoundRobin(Partitioning):
-    """Rows are dealt to the slots in turn."""
+    """Give the rows to the slots in turn.
+
+    Args:
+        slots: The number of slots. By default, geodist chooses it.
+
+    >>> places.repartition(gd.RoundRobin(4)).slots.map(len).collect()
+    [1, 1, 1, 1]
+    """
 
     kind: ClassVar[str] = "round_robin"
     slots: int | None = None
@@ -26,7 +33,14 @@ class RoundRobin(Partitioning):
 
 @dataclass(frozen=True)
 class Random(Partitioning):
-    """Each row goes to a slot by chance. The same input and seed give the same slots."""
+    """Give each row to a slot by chance.
+
+    Args:
+        slots: The number of slots. By default, geodist chooses it.
+        seed: The same input and seed give the same slots.
+
+    >>> shuffled = db.create_table("shuffled", places, partition=gd.Random(2, seed=7))
+    """
 
     kind: ClassVar[str] = "random"
     slots: int | None = None

@@ -79,9 +79,19 @@ class Tiling(Partitioning):
 
 @dataclass(frozen=True)
 class CellGrid(Tiling):
-    """Cells of one size, numbered from 0 row by row from (x0, y0). Cell c belongs to slot `c mod slots`.
+    """Divide the rows by a grid of cells of one size.
 
-    The first and last columns and the first row reach to infinity, and rows go on upwards.
+    The cells are numbered from 0, row by row, and cell c belongs to slot `c mod slots`. The first and last columns and
+    the first row reach to infinity, and the rows go on upwards.
+
+    Args:
+        x0, y0: The lower left corner of cell 0.
+        width, height: The size of a cell, in the units of the CRS.
+        columns: The number of cells in each row.
+        slots: The number of slots. By default, geodist chooses it.
+
+    >>> places.repartition(gd.CellGrid(0, 0, 100, 50, columns=2, slots=4)).slots.map(len).collect()
+    [2, 1, 0, 1]
     """
 
     kind: ClassVar[str] = "cell_grid"
@@ -158,7 +168,13 @@ class CellGrid(Tiling):
 
 @dataclass(frozen=True)
 class AdaptiveGrid(Tiling):
-    """One cell for each slot, cut so that all hold about the same number of vertices."""
+    """Divide the rows by place, into one cell for each slot, so that all hold about as many vertices.
+
+    Args:
+        slots: The number of slots. By default, geodist chooses it.
+
+    >>> by_place = db.create_table("by_place", places, partition=gd.AdaptiveGrid(2))
+    """
 
     kind: ClassVar[str] = "adaptive_grid"
     slots: int | None = None

@@ -20,12 +20,26 @@ _OBJECT_BYTES = 128  # Of a geometry, beyond its coordinates.
 
 
 def zone(name: str) -> Zone:
-    """This worker's zone of that name, in the database that called the function. It starts empty."""
+    """In a function that runs on a worker, get one of that worker's zones. A new zone is empty.
+
+    Args:
+        name: The zone's name. Each database has its own zones.
+
+    >>> db.call(lambda name: gd.zone(name)["taxis"], ["north"])
+    [3]
+    """
     return _current_task("gd.zone").worker.zones.get(zone_name(name))
 
 
 def lookup_table(name: str) -> "pd.DataFrame":
-    """A Replicated table as a (Geo)DataFrame, from this worker's memory. The frame is the caller's own to change."""
+    """In a function that runs on a worker, get a table from that worker's memory, as a (Geo)DataFrame of your own.
+
+    Args:
+        name: The name of a table that is stored with `partition=gd.Replicated()`.
+
+    >>> db.call(lambda name: len(gd.lookup_table(name)), ["kinds"])
+    [2]
+    """
     from geodist.formats.frames import from_series, to_series
 
     task = _current_task("gd.lookup_table")

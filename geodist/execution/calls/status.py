@@ -27,7 +27,7 @@ class WorkerStatus:
 
 @dataclass(frozen=True, repr=False)
 class Status:
-    """What each worker holds. Print it."""
+    """What `db.status` found. Print it, or read `workers` and `unresponsive`, which are dicts by address."""
 
     workers: dict[str, WorkerStatus]  # By address.
     unresponsive: dict[str, str]  # The other workers, each "silent" or "frozen".
