@@ -5,14 +5,16 @@ from typing import Any
 import geopandas
 import pandas as pd
 import pyarrow as pa
+import shapely
 
 from geodist.errors import GeodistError, explained
 from geodist.formats.geoarrow import geometry_columns, to_wkb
-from geodist.formats.source import Source, attribute, conform, geometry
+from geodist.formats.source import Source, attribute, conform, geometry, unique_names, with_enums
 from geodist.formats.spilled import chunked, spilled_chunks
 from geodist.geometry.buffers import single
 from geodist.geometry.crs import parse_crs, to_pyproj
 from geodist.geometry.schema import ACTIVE_GEOMETRY, Column, Schema
+from geodist.geometry.stated import crs_of_objects
 from geodist.geometry.wkb import from_objects, to_objects
 from geodist.storage.stores.base import Scratch
 from geodist.values.arrays import converted, exported
@@ -26,7 +28,8 @@ def open_frame(data: Any, scratch: Scratch, origin: str = "the data") -> Source:
     """The rows go to the workers through the scratch folder, as a task graph is no place for data."""
     with explained("Cannot read the Arrow data", pa.ArrowException, OSError):
         reader, schema, encodings = _open_reader(data, origin)
-        return Source(origin, schema, tuple(spilled_chunks(chunked(reader), encodings, origin, 0, scratch)))
+        chunks = tuple(spilled_chunks(chunked(reader), encodings, origin, 0, scratch))
+        return with_enums(Source(origin, schema, chunks), reader.schema)
 
 
 def frame_tables(data: Any, origin: str) -> tuple[Schema, list[pa.Table]]:
@@ -52,7 +55,8 @@ def to_series(values: pa.ChunkedArray, column: Column, is_part: bool = False) ->
     if has_nulls and (pa.types.is_integer(values.type) or pa.types.is_boolean(values.type)):
         nullable = pd.array(pa.array([], values.type).to_numpy(zero_copy_only=False)).dtype
         return values.to_pandas(types_mapper={values.type: nullable}.get)
-    return values.to_pandas(integer_object_nulls=True)
+    with explained(f"pandas cannot hold the column {column.name!r}. Cast it, or use to_arrow", *_CONVERSION_ERRORS):
+        return values.to_pandas(integer_object_nulls=True)
 
 
 def from_series(columns: dict[str, pd.Series], schema: Schema) -> pd.DataFrame:
@@ -65,6 +69,8 @@ def _open_reader(data: Any, origin: str) -> tuple[pa.RecordBatchReader, Schema, 
     primary = None
     if isinstance(data, geopandas.GeoSeries):
         data = data.to_frame(data.name or "geometry")
+    elif isinstance(data, pd.Series):
+        data = data.to_frame("value" if data.name is None else data.name)
     if isinstance(data, pd.DataFrame):
         primary = data.active_geometry_name if isinstance(data, geopandas.GeoDataFrame) else primary
         data = _frame_to_arrow(data)
@@ -92,18 +98,47 @@ def _in_kept_types(reader: pa.RecordBatchReader) -> pa.RecordBatchReader:
 
 
 def _frame_to_arrow(frame: pd.DataFrame) -> pa.Table:
-    """A table has no index, so named index levels become columns."""
-    levels = [(name, frame.index.get_level_values(name)) for name in frame.index.names if name and name not in frame]
     columns, arrays = [], []
-    for label, values in [*levels, *frame.items()]:
-        if isinstance(values.dtype, geopandas.array.GeometryDtype):
-            arrays.append(from_objects(values.to_numpy()))
-            columns.append(geometry(str(label), parse_crs(values.array.crs)))
+    for label, values in [*_index_columns(frame), *frame.items()]:
+        if _holds_geometry(values):
+            with explained(f"The column {label!r} has geometry among other values", TypeError):
+                shapes = geopandas.array.from_shapely(values.array) if values.dtype == object else values.array
+            arrays.append(from_objects(objects := shapes.to_numpy()))
+            crs = parse_crs(shapes.crs) or crs_of_objects(objects, f"the column {label!r}")
+            columns.append(geometry(str(label), crs))
         else:
             with explained(f"The column {label!r} has no Arrow type", *_CONVERSION_ERRORS):
-                is_category = isinstance(values.dtype, pd.CategoricalDtype)
-                if is_category and isinstance(values.dtype.categories, pd.IntervalIndex):
-                    values = values.astype("string")  # The bins of pd.cut, by their labels.
-                arrays.append(as_array(values, from_pandas=True))
+                arrays.append(as_array(_plain(values), from_pandas=True))
             columns.append(attribute(pa.field(str(label), arrays[-1].type)))
-    return pa.table(arrays, schema=Schema(tuple(columns), None).geoarrow)
+    fields = Schema(tuple(columns), None).geoarrow
+    return pa.table(arrays, schema=pa.schema(map(pa.Field.with_type, fields, (array.type for array in arrays))))
+
+
+def _index_columns(frame: pd.DataFrame) -> list[tuple[str, pd.Series]]:
+    """A table has no index. Its levels become columns, unless they are unnamed numbers of rows or repeat a column."""
+    names, levels = [], []
+    for number, name in enumerate(frame.index.names):
+        level = frame.index.get_level_values(number)
+        if name is None and level.inferred_type in ("integer", "empty"):
+            continue
+        values = level.to_series(index=frame.index)
+        if name not in frame or not values.equals(frame[name]):
+            names.append("index" if name is None else str(name))
+            levels.append(values.astype("string") if level.inferred_type.startswith("mixed") else values)
+    return list(zip(unique_names(names, list(map(str, frame.columns))), levels, strict=True)) if names else []
+
+
+def _holds_geometry(values: pd.Series) -> bool:
+    """A merge or `apply` can leave shapely's objects in a plain column."""
+    if values.dtype == object:
+        first = next((value for value in values.to_numpy() if value is not None and type(value) is not float), None)
+        return isinstance(first, shapely.Geometry)
+    return isinstance(values.dtype, geopandas.array.GeometryDtype)
+
+
+def _plain(values: pd.Series) -> pd.Series:
+    if isinstance(values.dtype, pd.SparseDtype):
+        return values.sparse.to_dense()
+    if isinstance(values.dtype, pd.CategoricalDtype) and isinstance(values.dtype.categories, pd.IntervalIndex):
+        return values.cat.rename_categories(str)  # The bins of pd.cut, by their labels.
+    return values

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -29,6 +28,7 @@ from geodist.formats.type_inference import TEXT, cell_values, has_cells, with_ty
 from geodist.geometry.crs import Crs, crs_name, parse_crs, same_crs, to_pyproj
 from geodist.geometry.functions.constructors import points
 from geodist.geometry.schema import Column, Schema
+from geodist.geometry.stated import crs_of_srid
 from geodist.geometry.wkb import WKB, is_no_data
 from geodist.kernels.jit import Floats
 
@@ -39,6 +39,7 @@ _GEOMETRY_TEXT = re.compile(
 )
 _GEOMETRY_NAMES = ("geometry", "geom", "wkt", "thegeom", "wktgeom", "geomwkt", "geometrywkt", "wkbgeometry", "shape")
 _LONGITUDES = ("longitude", "lon", "lng", "long", "decimallongitude", "stoplon", "längengrad")
+_AXES_IN_WGS84 = re.compile(r"x(wgs84|4326) y\1|(wgs84)x \2y")
 _LATITUDES = ("latitude", "lat", "decimallatitude", "stoplat", "breitengrad")
 # Within the name of a column that the user chose. A short form counts as a word, or at the end.
 _LONGITUDE_WORD = re.compile(r"longitud|l(?:ä|ae)nge|经度|経度|долгота|\b(?:lon|lng|long)\b|(?:lon|lng|long)$")
@@ -60,7 +61,7 @@ class ParsedChunk:
             for column in (column for column in self.columns if has_column(table, column.name)):
                 where, values = f"the column {column.name!r} of {self.place.origin}", _cleaned(conform(table, column))
                 for srid, row in stated_srids(values).items():
-                    if (crs := _crs_of(srid)) is not None and not same_crs(crs, column.crs):
+                    if (crs := crs_of_srid(srid)) is not None and not same_crs(crs, column.crs):
                         fix = "Give geometry=[] to keep it as it is" if column.crs else f"Declare it with crs={srid}"
                         raise GeodistError(
                             f"Row {first_row + row} of {where} has the SRID {srid}, but {crs_name(column.crs)}. {fix}."
@@ -146,7 +147,9 @@ def _squashed(name: str) -> str:
 
 
 def _is_lonlat(x: str, y: str) -> bool:
-    """As for `pickup_longitude`, `startLng`, `lon1` and `INTPTLON`."""
+    """As for `pickup_longitude`, `startLng`, `lon1`, `INTPTLON` and `X_WGS84`."""
+    if _AXES_IN_WGS84.fullmatch(" ".join(re.sub(r"[\W_]", "", name.lower()) for name in (x, y))):
+        return True
     x, y = (" ".join(re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower() for name in (x, y))
     is_usual = _squashed(x) in _LONGITUDES and _squashed(y) in _LATITUDES
     return is_usual or bool(_LONGITUDE_WORD.search(x) and _LATITUDE_WORD.search(y))
@@ -179,15 +182,7 @@ def _has_srid(source: Source) -> bool:
 
 def _stated_crs(source: Source, column: Column) -> Crs:
     """The SRID in the first value, which all others must share."""
-    return next(map(_crs_of, stated_srids(first_values(source, column.name, _cleaned)[:1])), None)
-
-
-def _crs_of(srid: int) -> Crs:
-    """A database may have SRIDs of its own, which leave the CRS to `crs=`."""
-    for authority in ("EPSG", "ESRI"):
-        with suppress(GeodistError):
-            return parse_crs(f"{authority}:{srid}")
-    return None
+    return next(map(crs_of_srid, stated_srids(first_values(source, column.name, _cleaned)[:1])), None)
 
 
 def _with_points(source: Source, x: str, y: str, crs: Crs) -> Source:

@@ -29,6 +29,7 @@ from geodist.geometry.crs import Crs, parse_crs, require_same_crs, same_crs, to_
 from geodist.geometry.cut import repaired
 from geodist.geometry.extents import parse_box
 from geodist.geometry.reprojection import reproject_region
+from geodist.geometry.stated import crs_of_objects
 from geodist.geometry.wkb import from_objects, standardized, to_objects
 
 T = TypeVar("T")
@@ -64,14 +65,14 @@ class Region:
 
 def parse_region(value: object) -> Region:
     if isinstance(value, shapely.Geometry):
-        return Region(value, None)
+        return Region(value, crs_of_objects(np.array([value]), "the region"))
     if isinstance(value, str | os.PathLike):
         value = _read(value)
     if isinstance(value, geopandas.GeoDataFrame | geopandas.GeoSeries):
         with explained("Cannot use the frame as a region", AttributeError, shapely.errors.GEOSException):
             parts = value.geometry.dropna().to_numpy()
             whole = parts[0] if len(parts) == 1 else shapely.union_all(repaired(parts)[0])
-        return Region(whole, parse_crs(value.crs))
+        return Region(whole, parse_crs(value.crs) or crs_of_objects(parts, "the region"))
     xmin, ymin, xmax, ymax = np.clip(parse_box(value), -1e100, 1e100)
     # A box of no width is a line or a point.
     return Region(shapely.multipoints([(xmin, ymin), (xmax, ymin), (xmax, ymax), (xmin, ymax)]).convex_hull, None)

@@ -18,6 +18,7 @@ from geodist.geometry.schema import Column, Schema
 from geodist.geometry.wkb import WKB
 from geodist.kernels.jit import Box
 from geodist.values import arrays
+from geodist.values.types import enum_of
 
 T = TypeVar("T")
 
@@ -97,6 +98,19 @@ def attribute(field: pa.Field) -> Column:
     with explained(f"The column {field.name!r} has the type {kind}, which geodist cannot store", pa.ArrowException):
         pa.nulls(1, kind).take(pa.nulls(1, pa.int8()))
     return Column(field.name, kind)
+
+
+def with_enums(source: Source, fields: pa.Schema) -> Source:
+    """Ordered categories of text become an ENUM, which sorts as they do, if all rows have the same categories."""
+    enums = {}
+    for field in fields:
+        if getattr(field.type, "ordered", False) and source.schema[field.name].type == pa.large_string():
+            tables = (table for chunk in source.chunks for table in chunk.read([field.name]))
+            found = {tuple(part.dictionary.to_pylist()) for table in tables for part in table[field.name].chunks}
+            if len(found) == 1 and (members := found.pop()) and len(set(members) - {None}) == len(members):
+                enums[field.name] = Column(field.name, enum_of(members))
+    columns = tuple(enums.get(column.name, column) for column in source.schema.columns)
+    return replace(source, schema=replace(source.schema, columns=columns)) if enums else source
 
 
 def geometry(name: str, crs: Crs) -> Column:

@@ -1,11 +1,16 @@
-"""The CRS that EWKB, EWKT or GeoJSON states for itself."""
+"""The CRS that EWKB, EWKT, GeoJSON or a shapely object states for itself."""
+
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import shapely
 
+from geodist.errors import GeodistError
 from geodist.geometry.buffers import byte_buffers
-from geodist.geometry.wkb import WKB
+from geodist.geometry.crs import Crs, parse_crs
+from geodist.geometry.wkb import WKB, Objects
 
 EWKT_PREFIX = r"(?i)^\s*SRID=(?P<name>-?\d+)\s*;"
 _GEOJSON = r'"crs"\s*:\s*\{[^}]*?"(?:name|code|href)"\s*:\s*"?(?P<name>[^"},]+)'
@@ -22,6 +27,23 @@ def stated_names(values: pa.Array) -> pa.Array:
         codes = _srids(from_hexadecimal(values))
         return pc.coalesce(pc.if_else(pc.match_substring_regex(names, r"^(0+|-\d+)$"), None, names), codes)
     return _srids(values.cast(WKB))
+
+
+def crs_of_srid(srid: int) -> Crs:
+    """A database may have SRIDs of its own, which leave the CRS to `crs=`."""
+    for authority in ("EPSG", "ESRI"):
+        with suppress(GeodistError):
+            return parse_crs(f"{authority}:{srid}")
+    return None
+
+
+def crs_of_objects(geometries: Objects, origin: str) -> Crs:
+    """shapely keeps the SRID of the EWKB that it reads."""
+    srids = shapely.get_srid(geometries)
+    first, *others = np.unique(srids[srids > 0]).tolist() or [None]
+    if others:
+        raise GeodistError(f"The rows of {origin} have different SRIDs, such as {first} and {others[0]}.")
+    return None if first is None else crs_of_srid(first)
 
 
 def _srids(column: pa.Array) -> pa.Array:

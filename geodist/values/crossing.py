@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from duckdb.sqltypes import DuckDBPyType
 
 _TAGGED = {"interval": INTERVAL, "hugeint": HUGEINT} | {
-    name: tagged(name.upper()) for name in ("uhugeint", "uuid", "bit", "time with time zone")
+    name: tagged(name.upper()) for name in ("uhugeint", "bignum", "uuid", "bit", "time with time zone")
 }
 _ORDERED = {
     INTERVAL: "normalized_interval({})",

@@ -3,6 +3,7 @@
 from collections.abc import KeysView, Mapping, ValuesView
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from itertools import compress
 from operator import attrgetter
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -98,9 +99,12 @@ def parameter(value: Any) -> tuple[Any, str | None]:
 def as_array(values: Any, from_pandas: bool = False) -> pa.Array | pa.ChunkedArray:
     """Arrow guesses a type from the first of some objects, and cuts the others to fit."""
     if isinstance(values, list) or getattr(values, "dtype", None) == np.dtype(object):
-        array = pa.array(values, from_pandas=from_pandas)
+        try:
+            array = pa.array(values, from_pandas=from_pandas)
+        except OverflowError:  # Arrow never guesses this type, which S2's cell ids need.
+            array = pa.array(values, pa.uint64(), from_pandas=from_pandas)
         if _holds_times(array.type):
-            array = _times(list(values), array, from_pandas)
+            array = _times(values if isinstance(values, list) else values.tolist(), array, from_pandas)
     else:
         array = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, from_pandas=from_pandas)
     kind = kept_type(array.type)
@@ -123,7 +127,8 @@ def _times(objects: list[Any], guessed: pa.Array, from_pandas: bool) -> pa.Array
         rows = (row for row, is_there in zip(objects, guessed.is_valid().to_pylist(), strict=True) if is_there)
         members = as_array([member for row in rows for member in row], from_pandas)
         return pa.ListArray.from_arrays(guessed.offsets, members, mask=guessed.is_null())
-    if pa.types.is_interval(kind) or _are_alike(objects):
+    present = list(compress(objects, np.asarray(guessed.is_valid()).tolist())) if guessed.null_count else objects
+    if pa.types.is_interval(kind) or _are_alike(present):
         return guessed
     there = guessed.is_valid().to_pylist()
     values = [plain_value(value) if is_there else None for value, is_there in zip(objects, there, strict=True)]
@@ -144,9 +149,9 @@ def _times(objects: list[Any], guessed: pa.Array, from_pandas: bool) -> pa.Array
 
 def _are_alike(objects: list[Any]) -> bool:
     """The usual column, which takes no step in Python for each row."""
-    types = set(map(type, objects)) - {type(None)}
+    types = set(map(type, objects))
     if types in ({datetime}, {time}):
-        return set(map(attrgetter("tzinfo"), filter(None, objects))) == {None}
+        return set(map(attrgetter("tzinfo"), objects)) == {None}
     return types in ({date}, {timedelta})
 
 

@@ -25,6 +25,7 @@ from geodist.expressions.syntax import (
 )
 from geodist.geometry import wkb
 from geodist.geometry.schema import Column, Schema
+from geodist.geometry.stated import crs_of_objects
 from geodist.partitioning.keys import kind_of
 from geodist.values.python import is_fine_duration, parameter
 from geodist.values.types import NANOSECONDS, UUIDS
@@ -157,8 +158,8 @@ def bind(tree: exp.Expr, schema: Schema, text: str | None = None) -> Expression:
     if isinstance(tree, exp.Column) and len(tree.parts) == 1:
         return Reference(resolve(tree.name, schema))
     if isinstance(tree, exp.Placeholder) and isinstance(shape := tree.meta["value"], shapely.Geometry):
-        value, _ = wkb.standardized(wkb.from_objects(np.array([shape])), lambda _: "a parameter")
-        return Constant(Column(text, wkb.WKB, is_geometry=True), value)
+        value, _ = wkb.standardized(wkb.from_objects(shapes := np.array([shape])), lambda _: "a parameter")
+        return Constant(Column(text, wkb.WKB, is_geometry=True, crs=crs_of_objects(shapes, "a parameter")), value)
     if _is_cast_to_geometry(tree):
         return folded(bind_cast(bind(tree.this, schema), tree.args["to"].is_type("geography"), text))
     return folded(_bind_call(tree, schema, text) if _is_outside_duckdb(tree) else _bind_sql(tree, schema, text))

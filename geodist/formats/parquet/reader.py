@@ -23,7 +23,7 @@ from geodist.formats.geoarrow import (
     to_wkb,
 )
 from geodist.formats.options import Reading
-from geodist.formats.source import Narrowed, Place, Source, attribute, geometry, unique_names
+from geodist.formats.source import Narrowed, Place, Source, attribute, geometry, unique_names, with_enums
 from geodist.geometry.crs import Crs
 from geodist.geometry.schema import Column, Schema
 from geodist.kernels.jit import Box
@@ -130,7 +130,8 @@ def open_geoparquet(path: Path, origin: str, reading: Reading) -> Source:
             box = None if is_spherical else _box(group, corners, leaves.get(primary or ""))
             runs[-1].append(RowGroup(number, first_row, group.num_rows, group.total_byte_size, box))
             first_row, size = first_row + group.num_rows, size + group.total_byte_size
-    return Source(origin, Schema(tuple(columns), primary), tuple(ParquetChunk(file, run, origin) for run in runs))
+    source = Source(origin, Schema(tuple(columns), primary), tuple(ParquetChunk(file, run, origin) for run in runs))
+    return with_enums(source, pa.schema(fields.field(stored).with_name(name) for name, stored in stored_names.items()))
 
 
 def _pandas_names(fields: pa.Schema, rows: int) -> tuple[dict[str, str], dict[str, range]]:
