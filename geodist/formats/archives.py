@@ -15,7 +15,7 @@ from geodist.settings import settings
 
 MOST_EXPANSION = 500
 
-_ZIP_ERRORS = (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error)
+ZIP_ERRORS = (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error)
 _BLOCK = 1 << 20
 _HEAD = 1 << 16
 
@@ -36,7 +36,7 @@ def head_of(bundle: Path, name: PurePath) -> bytes:
         with (bundle / name).open("rb") as file:
             return file.read(_HEAD)
     member = _members(bundle)[PurePosixPath(name)]
-    with explained(f"Cannot unpack {name} from {bundle}", *_ZIP_ERRORS), zipfile.ZipFile(bundle) as opened:
+    with explained(f"Cannot unpack {name} from {bundle}", *ZIP_ERRORS), zipfile.ZipFile(bundle) as opened:
         return opened.open(member).read(_HEAD)
 
 
@@ -81,7 +81,7 @@ def check_expansion(archive: Path, size: int, scratch: Path | None = None) -> No
 
 def gunzipped(path: Path, origin: str, scratch: Path) -> Path:
     target = new_folder(scratch) / path.stem
-    with explained(f"Cannot unpack {origin}", *_ZIP_ERRORS), gzip.open(path) as packed, target.open("wb") as unpacked:
+    with explained(f"Cannot unpack {origin}", *ZIP_ERRORS), gzip.open(path) as packed, target.open("wb") as unpacked:
         while unpacked.write(packed.read(_BLOCK)):
             check_expansion(path, unpacked.tell())
     return target
@@ -112,7 +112,7 @@ def _dataset_of(name: PurePosixPath) -> PurePosixPath:
 
 def _members(archive: Path) -> dict[PurePosixPath, zipfile.ZipInfo]:
     with (
-        explained(f"Cannot read {archive}", *_ZIP_ERRORS),
+        explained(f"Cannot read {archive}", *ZIP_ERRORS),
         explained(f"{archive} is truncated, corrupt or not a zip", zipfile.BadZipFile),
         zipfile.ZipFile(archive) as opened,
     ):
@@ -120,7 +120,7 @@ def _members(archive: Path) -> dict[PurePosixPath, zipfile.ZipInfo]:
 
 
 def _extract(archive: Path, member: str, target: Path) -> None:
-    with explained(f"Cannot unpack {member} from {archive}", *_ZIP_ERRORS):
+    with explained(f"Cannot unpack {member} from {archive}", *ZIP_ERRORS):
         target.parent.mkdir(exist_ok=True)
         # A frozen worker that wakes may repeat this while others read the file.
         draft = target.with_name(uuid.uuid4().hex)

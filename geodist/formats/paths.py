@@ -138,6 +138,9 @@ def _choose_dataset(bundle: Path, origin: str, layer: str | None) -> tuple[PureP
     files = datasets(bundle)
     if not files:
         raise GeodistError(f"{origin} holds no file in a format that geodist reads.")
+    # In a folder, an archive is most often the one that the files came from.
+    if layer is None and bundle.is_file() and (packed := list_datasets(bundle, (".zip", *GZIP_SUFFIXES))):
+        raise GeodistError(f"{origin} holds {files[0]} and also {packed[0]}. Unpack it, or choose with layer=.")
     for candidates in (files, list_datasets(bundle, _SUFFIXES)):
         chosen = [file for file in candidates if layer in (None, file.stem, str(file), str(file.with_suffix("")))]
         if len(chosen) > 1:

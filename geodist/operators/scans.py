@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import pyarrow as pa
 
@@ -10,12 +11,13 @@ from geodist.batches.blocks import FileBlock, MemoryBlock
 from geodist.batches.context import Context
 from geodist.cancelling import until_cancelled
 from geodist.errors import explained
-from geodist.formats.source import Chunk, conform
+from geodist.formats.source import Chunk, conform, converted
 from geodist.geometry import wkb
 from geodist.geometry.schema import Schema
 from geodist.operators.base import Operator
 from geodist.storage.slot_files import check_size
 from geodist.storage.spill import Segment, read_all
+from geodist.values.types import type_name
 
 
 @dataclass(eq=False)
@@ -45,8 +47,9 @@ class ReadChunk:
                 continue
             block = MemoryBlock({})
             for column in self.schema.columns:
+                problem = f"has a value in {column.name!r} that does not fit in {type_name(column.type)}"
                 with explained(f"Cannot read the column {column.name!r} of {origin}", pa.ArrowException):
-                    values = conform(table, column)
+                    values = converted(partial(conform, column=column), table, origin, first_row, problem)
                 if column.is_geometry:
                     values, found = wkb.standardized(values, name_row)
                     block.derived["boxes", column.name] = found.boxes

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import sqlite3
+import zipfile
 from contextlib import closing
 
 import geopandas as gpd
@@ -59,6 +60,79 @@ def test_sqlite_cells(db, tmp_path, name, declared, values, expected):
     assert column(db, package(tmp_path / name, declared, values), "a b") == expected
     assert (db["t"].crs, db["t"].total_bounds.tolist()) == (25832, [0, 1, len(values) - 1, 1])
     assert ("key" in db["t"].columns) == (name == "t.gpkg")
+
+
+@pytest.mark.parametrize(
+    ("declared", "values", "expected"),
+    [
+        ("BIGINT", [None, 2**60 + 1], [None, 2**60 + 1]),
+        ("VARCHAR(20)", [None, " n/a", "007", ""], [None, " n/a", "007", ""]),
+        ("DECIMAL(10,2)", [1, 1.25], [1.0, 1.25]),
+        ("DOUBLE PRECISION", [None], [None]),
+        ("TIMESTAMP", ["2024-01-31 12:00:00"], [NOON]),
+        ("JSON", ['{"a": 1}', 2], ['{"a": 1}', "2"]),
+    ],
+)
+def test_a_column_of_a_type_that_geopackage_lacks(db, tmp_path, declared, values, expected):
+    path = package(tmp_path / "t.gpkg", declared, values)
+    assert column(db, path, "a b") == expected
+    assert column(db, path, "a b", region=(-1, 0, 0.5, 2)) == expected[:1]
+    assert db["t"].columns == ["key", "n", "a b", "geometry"]
+
+
+def kml(values):
+    fields = '<SimpleField name="n" type="int"/><SimpleField type="double" name="v"/>'
+    mark = (
+        '<Placemark><ExtendedData><SchemaData schemaUrl="#s"><SimpleData name="n">{}</SimpleData>'
+        '<SimpleData name="v">{}</SimpleData></SchemaData></ExtendedData>'
+        "<Point><coordinates>1,2</coordinates></Point></Placemark>"
+    )
+    marks = "".join(mark.format(*each) for each in enumerate(values))
+    return f'<kml><Document><Schema name="s" id="s">{fields}</Schema>{marks}</Document></kml>'
+
+
+@pytest.mark.parametrize("name", ["t.kml", "t.kmz"])
+def test_kml_numbers(db, tmp_path, name):
+    def saved(*values):
+        path = tmp_path / name
+        path.write_text(kml(values))
+        if name == "t.kmz":
+            with zipfile.ZipFile(path, "w") as packed:
+                packed.writestr("doc.kml", kml(values))
+        return path
+
+    assert column(db, saved("", 0, " ", 1.5), "v") == [None, 0, None, 1.5]
+    with pytest.raises(gd.GeodistError, match=r"Row 2 of .*'1,5'"):
+        column(db, saved(1, "", "1,5", 2), "v")
+
+
+def test_gml_numbers(db, tmp_path):
+    places(3, whole=[7, 8, 9], part=[1.5, 2.5, 3.5]).to_file(path := tmp_path / "t.gml")
+    text = path.read_text().replace(">7<", ">+07.0<").replace(">2.5<", "> <").replace(">3.5<", ">.0<")
+    path.write_text(text.replace(">8<", ">n/a<").replace(">1.5<", ">1E5<"))
+    assert column(db, path, "whole") == [7, None, 9]
+    assert column(db, path, "part") == [1e5, None, 0]
+    path.write_text(text.replace(">9<", ">9 m<"))
+    with pytest.raises(gd.GeodistError, match=r"Row 2 of .*'whole'.*'9 m'"):
+        column(db, path, "whole")
+
+
+@pytest.mark.parametrize("other", ["more.zip", "more.geojson.gz"])
+def test_an_archive_in_a_zip_is_not_passed_over(db, tmp_path, other):
+    places(2).to_file(tmp_path / "t.gpkg")
+    with zipfile.ZipFile(path := tmp_path / "all.zip", "w") as packed:
+        packed.write(tmp_path / "t.gpkg", "t.gpkg")
+        packed.writestr(other, b"")
+    with pytest.raises(gd.GeodistError, match=other):
+        db.create_table("t", path)
+    assert column(db, path, "n", layer="t") == [0, 1]
+
+
+def test_a_value_that_fits_no_common_type_names_its_row(db, tmp_path):
+    pd.DataFrame({"v": [1, 2, 2**53 + 1]}).to_parquet(tmp_path / "a.parquet")
+    pd.DataFrame({"v": [0.5]}).to_parquet(tmp_path / "b.parquet")
+    with pytest.raises(gd.GeodistError, match=r"Row 2 of .*a\.parquet has a value in 'v'"):
+        db.create_table("t", tmp_path / "*.parquet")
 
 
 def test_a_loose_cell_in_a_late_range_of_rows(anywhere, tmp_path, tune):

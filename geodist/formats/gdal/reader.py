@@ -1,5 +1,6 @@
 """Reads a layer of a GeoPackage, FlatGeobuf or any other file that GDAL knows."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,7 +18,8 @@ import pyogrio
 
 from geodist.errors import GeodistError
 from geodist.formats.archives import check_zip, in_utf8, new_folder
-from geodist.formats.gdal.sqlite_cells import cells_query, loose_kinds, misfit_condition, quoted
+from geodist.formats.gdal.kml import without_empty_numbers
+from geodist.formats.gdal.sqlite_cells import cells_query, declared_type, loose_kinds, misfit_condition
 from geodist.formats.gdal.streams import GEOMETRY, checked_batches, gdal_errors, gdal_path, gdal_warnings, open_stream
 from geodist.formats.options import ENCODING_HINT, Reading
 from geodist.formats.shapefile.dbf_text import recoded
@@ -32,12 +34,13 @@ from geodist.formats.source import (
     unique_names,
 )
 from geodist.formats.spilled import chunked, spilled_chunks
-from geodist.formats.type_inference import TEXT, fitting_kinds, kind_type
+from geodist.formats.type_inference import TEXT, cell_values, fitting_kinds, kind_type
 from geodist.geometry.buffers import single
 from geodist.geometry.crs import parse_crs
 from geodist.geometry.schema import Schema
 from geodist.kernels.jit import Box
 from geodist.settings import settings
+from geodist.values.types import quoted, text_literal
 
 _INDEXED = (".gpkg", ".fgb", ".gdb", ".sqlite")
 _MAPINFO = (".tab", ".mif")
@@ -49,6 +52,7 @@ _BAD_VALUE = re.compile(
     "Invalid coord|type of JSON construct|null sub-geometry|Unsupported geometry type|parsed incompletely|overflow"
 )
 _BAD_GEOMETRY = re.compile("coord", re.IGNORECASE)
+_NUMBER_TYPES = (pa.int16(), pa.int32(), pa.int64(), pa.float32(), pa.float64())
 _ROW_NUMBERS = ("", "fid", "ogc_fid")
 _BATCH_ROWS = 16_384
 
@@ -96,12 +100,15 @@ def open_layer(path: Path, origin: str, reading: Reading) -> Source:
         path, codec = in_utf8(path, origin, reading), None
     if suffix == ".kmz":
         check_zip(path, reading.disk)
+    if suffix in (".kml", ".kmz"):
+        path = without_empty_numbers(path, origin, reading.disk)
     layer = chosen_layer(path, origin, options.layer)
     if suffix in _INDEXED:
         return _open_indexed(path, origin, layer, reading, codec)
-    settings = {"WRITE_GFS": "NO", "DOWNLOAD_SCHEMA": "NO"} if suffix in (".gml", ".xml") else {}
+    if suffix in (".gml", ".xml"):
+        return _open_gml(path, origin, reading, layer=layer, WRITE_GFS="NO", DOWNLOAD_SCHEMA="NO")
     # A MIF file is all text, so its copy is in UTF-8 throughout.
-    return _read_now(path, origin, reading, None if suffix == ".mif" else codec, {}, layer=layer, **settings)
+    return _read_now(path, origin, reading, None if suffix == ".mif" else codec, {}, {}, layer=layer)
 
 
 def chosen_layer(path: Path, origin: str, layer: str | None) -> str:
@@ -126,13 +133,26 @@ def opened_layer(
                     if _BAD_VALUE.search(complaint) or (
                         table.columns[-1].null_count and _BAD_GEOMETRY.search(complaint)
                     ):
-                        raise GeodistError(f"{origin} has a value that cannot be read: {complaint}")
+                        row = _row_of(complaint, path, origin, options) if path.suffix.lower() in _XML else None
+                        where = origin if row is None else f"Row {row} of {origin}"
+                        raise GeodistError(f"{where} has a value that cannot be read: {complaint}")
                 caught.clear()
                 yield _plain(table, schema.names, origin, rows, codec)
                 rows += len(table)
 
         fields = zip(schema.names, reader.schema, strict=True)
         yield Layer(schema, {name: field for name, field in fields if name != schema.geometry}, tables())
+
+
+def _row_of(complaint: str, path: Path, origin: str, options: dict[str, Any]) -> int | None:
+    """GDAL does not say, so the rows are read again one by one. None if it complained on opening the file."""
+    with gdal_warnings() as caught, open_stream(path, origin, batch_size=1, **options) as (_, reader):
+        caught.clear()
+        for row, _batch in enumerate(checked_batches(reader)):
+            if any(str(each.message) == complaint for each in caught):
+                return row
+            caught.clear()
+    return None
 
 
 def typed_source(
@@ -162,16 +182,37 @@ def typed_source(
     return Source(origin, replace(schema, columns=tuple(columns)), chunks)
 
 
+def _open_gml(path: Path, origin: str, reading: Reading, **options: Any) -> Source:
+    """Numbers that a schema declares are read as text and cast later, since GDAL would make 0 of any other text."""
+    numbers = {}
+    if any(path.with_suffix(suffix).is_file() for suffix in (".xsd", ".gfs")):
+        with opened_layer(path, origin, **options) as layer:
+            numbers = {name: field for name, field in layer.fields.items() if field.type in _NUMBER_TYPES}
+    if numbers:
+        fields = [{"name": field.name, "type": "String", "subType": "None"} for field in numbers.values()]
+        options["OGR_SCHEMA"] = json.dumps({"layers": [{"name": options["layer"], "fields": fields}]})
+    return _read_now(path, origin, reading, None, {}, {name: field.type for name, field in numbers.items()}, **options)
+
+
 def _read_now(
-    path: Path, origin: str, reading: Reading, codec: str | None, loose: dict[str, pa.DataType], **options: Any
+    path: Path,
+    origin: str,
+    reading: Reading,
+    codec: str | None,
+    loose: dict[str, pa.DataType],
+    numbers: dict[str, pa.DataType],
+    **options: Any,
 ) -> Source:
-    """Times come as text, since GDAL would drop their UTC offsets. `loose` has the declared types of other text."""
+    """Times come as text, since GDAL would drop their UTC offsets.
+
+    `loose` and `numbers` have the declared types of other text. The former yield to the values, and the latter do not.
+    """
     with opened_layer(path, origin, codec, datetime_as_string=True, **options) as layer:
         declared = {name: loose[field.name] for name, field in layer.fields.items() if field.name in loose}
         for name, field in layer.fields.items():
             if (field.metadata or {}).get(b"GDAL:OGR:type") == b"DateTime":
                 declared[name] = kind_type("moment")
-        tables = layer.tables
+        tables: Iterable[pa.Table] = map(partial(_with_bare_numbers, numbers), layer.tables)
         if path.suffix.lower() in (".gpkg", ".gpx"):  # Their standards say that times are in UTC.
             times = [name for name, kind in declared.items() if pa.types.is_timestamp(kind)]
             tables, declared = (
@@ -179,7 +220,16 @@ def _read_now(
                 declared | dict.fromkeys(times, kind_type("instant")),
             )
         kinds = {name: loose_kinds(kind) for name, kind in declared.items()}
-        return typed_source(layer.schema, tables, kinds, declared, origin, reading)
+        return typed_source(layer.schema, tables, kinds, declared | numbers, origin, reading)
+
+
+def _with_bare_numbers(names: Iterable[str], table: pa.Table) -> pa.Table:
+    for name in names:
+        texts = pc.replace_substring_regex(
+            cell_values(single(table[name].cast(TEXT))), r"^\+?(.*?)(?:(\d)\.0*)?$", r"\1\2"
+        )
+        table = table.set_column(table.column_names.index(name), name, texts)
+    return table
 
 
 def _in_utc(names: Sequence[str], table: pa.Table) -> pa.Table:
@@ -231,11 +281,14 @@ def _open_indexed(path: Path, origin: str, layer: str, reading: Reading, codec: 
         calls = [partial(_loose_columns, path, origin, attributes, each, layer=layer, **near) for each in conditions]
         found = [calls[0]()] if len(calls) == 1 else reading.run_all(calls)
         loose = {field.name: field.type for field in attributes if any(field.name in each for each in found)}
+    if is_package:
+        others = _other_columns(path, origin, layer, [key, *names, info["geometry_name"]])
+        names, loose = [*names, *others], loose | others
     if loose:
         selected = [key if options["return_fids"] else "", *names, info["geometry_name"]]
-        options |= {"layer": None, "sql": cells_query(layer, list(filter(None, selected)), list(loose))}
+        options |= {"layer": None, "sql": cells_query(layer, list(filter(None, selected)), loose)}
     if loose or codec or (not is_package and any(pa.types.is_timestamp(field.type) for field in attributes)):
-        source = _read_now(path, origin, reading, codec, loose, columns=names, **options, **near)
+        source = _read_now(path, origin, reading, codec, loose, {}, columns=names, **options, **near)
         # A query need not keep the layer's CRS.
         columns = (schema[c.name] if c.is_geometry else c for c in source.schema.columns)
         return replace(source, schema=replace(schema, columns=tuple(columns)))
@@ -249,6 +302,15 @@ def _open_indexed(path: Path, origin: str, layer: str, reading: Reading, codec: 
         for i, condition in enumerate(conditions)
     ]
     return Source(origin, schema, tuple(chunks))
+
+
+def _other_columns(path: Path, origin: str, layer: str, known: Sequence[str]) -> dict[str, pa.DataType]:
+    """GDAL leaves out a column whose type the GeoPackage standard lacks."""
+    sql = f"SELECT name, type FROM pragma_table_info({text_literal(layer)})"
+    with open_stream(path, origin, sql=sql) as (_, reader):
+        columns = reader.read_all().to_pylist()
+    read = {name.lower() for name in known}
+    return {each["name"]: declared_type(each["type"]) for each in columns if each["name"].lower() not in read}
 
 
 def _loose_columns(path: Path, origin: str, fields: list[pa.Field], keys: str | None, **options: Any) -> list[str]:

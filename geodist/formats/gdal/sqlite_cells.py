@@ -1,17 +1,21 @@
 """SQLite keeps any value in any column, and GDAL would force it into the declared type: 'n/a' to 0 and 1.5 to 1."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
-from geodist.formats.type_inference import MISSING, TIMES
+from geodist.formats.type_inference import MISSING, TEXT, TIMES
+from geodist.values.types import quoted
 
 _WORDS_FOR_NULL = ", ".join(f"'{word}'" for word in MISSING)
 _NUMBERS = ("integer", ".")
+_DECLARED = {"INT": pa.int64(), "REAL|FLOA|DOUB|DEC|NUM": pa.float64(), "TIMESTAMP|DATE": pa.timestamp("us")}
 
 
-def quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
+def declared_type(declaration: str) -> pa.DataType:
+    """For a type that SQLite takes and a GeoPackage should not have, such as BIGINT or VARCHAR(20)."""
+    return next((kind for words, kind in _DECLARED.items() if re.search(words, declaration.upper())), TEXT)
 
 
 def misfit_condition(field: pa.Field) -> str | None:
@@ -35,10 +39,12 @@ def misfit_condition(field: pa.Field) -> str | None:
     return None
 
 
-def cells_query(layer: str, names: Sequence[str], loose: Sequence[str]) -> str:
+def cells_query(layer: str, names: Sequence[str], loose: Mapping[str, pa.DataType]) -> str:
     """All columns, with the loose ones as text. `quote` gives all digits of a float."""
 
-    def as_text(name: str) -> str:
+    def as_text(name: str, kind: pa.DataType) -> str:
+        if kind == TEXT:
+            return f"CASE WHEN typeof({name}) IN ('text', 'null') THEN {name} ELSE quote({name}) END AS {name}"
         return (
             f"CASE WHEN typeof({name}) IN ('real', 'blob') THEN quote({name}) "
             f"WHEN trim({name}) IN ({_WORDS_FOR_NULL}) THEN NULL "
@@ -46,12 +52,14 @@ def cells_query(layer: str, names: Sequence[str], loose: Sequence[str]) -> str:
             f"ELSE trim({name}) END AS {name}"
         )
 
-    columns = [as_text(quoted(name)) if name in loose else quoted(name) for name in names]
+    columns = [as_text(quoted(name), loose[name]) if name in loose else quoted(name) for name in names]
     return f"SELECT {', '.join(columns)} FROM {quoted(layer)}"
 
 
 def loose_kinds(kind: pa.DataType) -> tuple[str, ...]:
     """What the cells of a loose column may turn out to be."""
+    if kind == TEXT:
+        return ()
     if pa.types.is_temporal(kind):
         return TIMES if pa.types.is_date(kind) else TIMES[1:]
     return _NUMBERS[1:] if pa.types.is_floating(kind) else ("boolean", *_NUMBERS)

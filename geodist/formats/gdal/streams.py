@@ -35,6 +35,9 @@ _warnings_lock = threading.RLock()
 if pyogrio.get_gdal_config_option("OGR_GEOJSON_MAX_OBJ_SIZE") is None:
     pyogrio.set_gdal_config_options({"OGR_GEOJSON_MAX_OBJ_SIZE": "0"})
 
+# A time with an offset in a GeoPackage, which is read rightly.
+warnings.filterwarnings("ignore", "Non-conformant content .* successfully parsed", RuntimeWarning, __name__)
+
 
 @contextmanager
 def gdal_errors(origin: str) -> Iterator[None]:
@@ -85,6 +88,8 @@ def open_stream(path: Path, origin: str, **options: Any) -> Iterator[tuple[dict[
         with _warnings_lock, warnings.catch_warnings():
             # pyogrio says that it drops M values, but they survive in an Arrow stream.
             warnings.filterwarnings("ignore", r"Measured \(M\) geometry")
+            # The reader selects such columns of a GeoPackage by name.
+            warnings.filterwarnings("ignore", "Field format .* not supported|geometry column .* ignored")
             opened = pyogrio.raw.open_arrow(stack.enter_context(gdal_path(path)), use_pyarrow=True, **options)
             with explained(f"{origin} has a name that is not valid utf-8. {ENCODING_HINT}", UnicodeError):
                 metadata, reader = stack.enter_context(opened)
