@@ -128,7 +128,8 @@ def test_every_function_gives_its_type_or_names_the_fault(db, crs):
         assert found["found"][1].as_py() is None or "geometry" not in arguments, function.name
     planar = {"ST_HausdorffDistance", "ST_FrechetDistance", "ST_MinimumClearance", "ST_MinimumBoundingRadius"}
     planar |= {"ST_ClosestPoint", "ST_ShortestLine"}
-    assert refused - {"ST_Split"} == {"ST_GeomFromGeoJSON", "ST_MakePolygon"} | (planar if crs == 4326 else set())
+    always = {"ST_GeomFromGeoJSON", "ST_MakePolygon", "ST_DistanceSphere"}
+    assert refused - {"ST_Split"} == always | (planar if crs == 4326 else set())
 
 
 @pytest.mark.parametrize("seed", [0, 3])

@@ -129,6 +129,8 @@ OTHER_CALLS = {
 def calls():
     """Each call, with the table that it reads."""
     for function in (function for section in SECTIONS.values() for function in section):
+        if function.name == "ST_DistanceSphere":  # It is among the calls on geography.
+            continue
         shapes = iter("ab")
         samples = [
             [next(shapes)] if p.shown_kind == "geometry" else SAMPLES.get(p.name) or SAMPLES[p.kind]
@@ -234,7 +236,10 @@ def test_aggregate(both, call):
     [
         ("ST_Distance({a}, {b})", 2e-5, 1),
         ("ST_Distance({a}, 'LINESTRING (-170 60, 150 20)')", 2e-5, 1),
+        ("ST_Distance({a}, 'POINT (100 20)', false)", 1e-6, 1),
+        ("ST_DistanceSphere({a}::geometry, 'SRID=4326;POINT (-30 -5)')", 1e-6, 1),
         ("ST_DWithin({a}, {b}, 600000)", 0, 0),
+        ("ST_DWithin({a}, {b}, 600000, true)", 0, 0),
         ("ST_Intersects({a}, {b})", 0, 0),
         ("ST_Covers({a}, CASE WHEN other LIKE 'POINT%5%' AND wkt LIKE 'POLYGON%' THEN {b} END)", 0, 0),
         ("ST_Length({a})", 1e-6, 0),

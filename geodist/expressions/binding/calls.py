@@ -66,6 +66,8 @@ def bind_call(name: str, arguments: Sequence[Expression], text: str) -> Expressi
         raise GeodistError(f"{overloads[0].name} takes {takes}, not ({kinds}).")
     function = overloads[number]
     pairs = [(p, _read_as(p, argument)) for p, argument in zip(function.parameters, arguments, strict=False)]
+    if function.name == "ST_DistanceSphere":
+        pairs = [(parameter, as_geography(argument)) for parameter, argument in pairs]
     given, crs = _placed(function, pairs)
     is_geography = any(isinstance(argument.result, Geography) for argument in given)
     if is_geography and function.name in ("ST_Intersects", "ST_Disjoint"):

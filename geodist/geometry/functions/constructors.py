@@ -1,6 +1,5 @@
-"""Makes geometry from numbers, text and other geometry. Where it can, it writes WKB directly."""
+"""Makes geometry from numbers and other geometry. Where it can, it writes WKB directly."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,13 +8,10 @@ import pyarrow.compute as pc
 import shapely
 
 from geodist.geometry import wkb
-from geodist.geometry.buffers import byte_buffers
 from geodist.geometry.functions.signatures import Flat, Lists, Unwritten
-from geodist.geometry.stated import EWKT_PREFIX, from_hexadecimal
 from geodist.geometry.wkb import WKB, Objects
 from geodist.kernels.index.shapes import LINES, Paths
 from geodist.kernels.jit import Floats, Longs
-from geodist.kernels.wkb import MAX_NESTING
 
 # WKB's type codes. Z adds 1000 and M 2000.
 POINT, LINE, POLYGON, MULTI, COLLECTION, FLAVOUR = 1, 2, 3, 3, 7, 1000
@@ -119,28 +115,6 @@ def polygons(shells: Objects) -> pa.Array:
     if not (is_ring & (shapely.get_num_points(shells) > 3)).all():
         raise ValueError("ST_MakePolygon takes a closed line of at least four vertices")
     return written_paths(POLYGON, *vertices_of(shells), flavours_of(shells))
-
-
-def parsed(parse: Callable[[Objects], Objects], texts: Objects, *_: object) -> Objects:
-    """GEOS parses by recursion, so it must not see brackets that are nested without end."""
-    data, offsets, _present = byte_buffers(pa.array(texts, pa.large_string()))
-    steps = np.isin(data, list(b"([{")).view(np.int8) - np.isin(data, list(b")]}")).view(np.int8)
-    brackets = np.flatnonzero(steps)
-    depths = np.r_[0, steps[brackets].cumsum()]
-    firsts = np.searchsorted(brackets, offsets)
-    if (depths[1:] - np.repeat(depths[firsts[:-1]], np.diff(firsts))).max(initial=0) > 3 * MAX_NESTING:
-        raise ValueError(f"the text nests collections more than {MAX_NESTING} deep")
-    return parse(texts)
-
-
-def from_text(texts: Objects, *_: object) -> pa.Array:
-    """WKT, EWKT or hexadecimal WKB."""
-    column = pa.array(texts, pa.large_string())
-    spelled = from_hexadecimal(column)
-    if spelled.null_count < len(column) or pc.match_substring(column, "=").true_count:
-        plain = pc.if_else(spelled.is_null(), pc.replace_substring_regex(column, EWKT_PREFIX, ""), None)
-        texts = plain.to_numpy(zero_copy_only=False)
-    return pc.coalesce(wkb.from_objects(parsed(shapely.from_wkt, texts)), spelled)
 
 
 def records(code: Any, *fields: Any) -> pa.Array:

@@ -9,7 +9,7 @@ import numpy as np
 import shapely
 
 from geodist.geometry import cut
-from geodist.geometry.functions import accessors, constructors, edits, hulls, linear
+from geodist.geometry.functions import accessors, constructors, edits, hulls, linear, parsing
 from geodist.geometry.functions.buffering import buffered
 from geodist.geometry.functions.signatures import (
     BOOLEAN,
@@ -93,13 +93,13 @@ SECTIONS = {
         F("ST_Multi", _FLAT, GEOMETRY, constructors.as_multi, "A single geometry as a multi-geometry"),
     ],
     "Text and bytes": [
-        _reader("ST_GeomFromText ST_GeomFromWKT", (*_TEXT, _ANY_CRS), GEOMETRY, constructors.from_text,
+        _reader("ST_GeomFromText ST_GeomFromWKT", (*_TEXT, _ANY_CRS), GEOMETRY, parsing.from_text,
           "From WKT, EWKT or hexadecimal WKB"),
-        _reader("ST_GeomFromEWKT", _TEXT, GEOMETRY, constructors.from_text, "The same"),
+        _reader("ST_GeomFromEWKT", _TEXT, GEOMETRY, parsing.from_text, "The same"),
         _reader("ST_GeomFromWKB", (*_BYTES, _ANY_CRS), GEOMETRY, None,
           "From WKB or EWKB. The index of a stored column stays resident"),
         _reader("ST_GeomFromEWKB", _BYTES, GEOMETRY, None, "The same"),
-        _reader("ST_GeomFromGeoJSON", _TEXT, GEOMETRY, partial(constructors.parsed, shapely.from_geojson),
+        _reader("ST_GeomFromGeoJSON", _TEXT, GEOMETRY, partial(parsing.parsed, shapely.from_geojson),
           "From GeoJSON, in EPSG:4326 unless its `crs` member names another", Space.LONLAT),
         F("ST_AsText ST_AsWKT", (*_ONE, _option("decimals", INTEGER)), TEXT, accessors.wkt, "WKT"),
         F("ST_AsBinary ST_AsWKB", _ONE, BYTES, partial(shapely.to_wkb, flavor="iso"), "ISO WKB"),
@@ -163,6 +163,8 @@ SECTIONS = {
           "The length of all rings; 0 for lines", _MEASURED, on_geography=partial(geography.lengths, 2)),
         F("ST_Distance", _FLATS, NUMBER, lambda a, b, on_globe: a.distances(b, on_globe),
           "The least distance; null if one is empty", _MEASURED),
+        F("ST_DistanceSphere", _FLATS, NUMBER, geography.distances_on_sphere,
+          "The least distance in metres on a sphere, as geography. One of the two must be a point"),
         F("ST_Azimuth", _FLATS, NUMBER, linear.azimuths,
           "The direction from point to point, in radians clockwise from north", _MEASURED),
         F("ST_HausdorffDistance", _TWO, NUMBER, shapely.hausdorff_distance,

@@ -16,7 +16,7 @@ from geodist.geometry import wkb
 from geodist.geometry.buffers import byte_buffers
 from geodist.geometry.cut import single_parts
 from geodist.geometry.extents import Extent, extent_of
-from geodist.geometry.functions.constructors import POINT, vertices_of, written_paths
+from geodist.geometry.functions.constructors import FLAVOUR, POINT, vertices_of, written_paths
 from geodist.geometry.functions.edits import MOST_VERTICES
 from geodist.geometry.functions.signatures import Flat
 from geodist.geometry.functions.vertices import Vertices, edited
@@ -150,6 +150,27 @@ def _places(directions: Floats) -> Floats:
 def _arcs(starts: Floats, ends: Floats) -> Floats:
     a, b = _directions(starts), _directions(ends)
     return np.asarray(2 * _RADIUS * np.arctan2(np.linalg.norm(a - b, axis=1), np.linalg.norm(a + b, axis=1)))
+
+
+def distances_on_sphere(a: Flat, b: Flat) -> Floats:
+    """From a point to the nearest vertex, or to the nearest edge that it lies abreast of."""
+    is_first, is_second = (side.type_codes() % FLAVOUR == POINT for side in (a, b))
+    if not (is_first | is_second).all():
+        raise ValueError("on a sphere, one of the two must be a point")
+    for side in (a, b):
+        require_lonlat(extent_of(side.boxes()))
+    places = np.where(is_first[:, None], np.column_stack(a.boxes()[:2]), np.column_stack(b.boxes()[:2]))
+    others, metres = np.where(is_first, b.objects(), a.objects()), np.full(len(a), np.nan)
+    xy, rows = shapely.get_coordinates(others, return_index=True)
+    np.fmin.at(metres, rows, _arcs(places[rows], xy))
+    for dimension in (1, 2):
+        *ends, rows = _edges(others, dimension)
+        start, end, place = map(_directions, (*ends, places[rows]))
+        normal = np.cross(start, end - start)
+        abreast = ((np.cross(start, place) * normal).sum(1) > 0) & ((np.cross(place, end) * normal).sum(1) > 0)
+        sines = abs((place * normal).sum(1))[abreast] / np.linalg.norm(normal[abreast], axis=1)
+        np.fmin.at(metres, rows[abreast], _RADIUS * np.arcsin(np.minimum(sines, 1)))
+    return np.where(a.relates(b, "intersects"), 0, metres)
 
 
 def areas(geometry: Flat, on_globe: bool) -> Floats:
