@@ -1,28 +1,35 @@
 """A database: its tables, its versions and its workers."""
 
 import os
+import tempfile
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
+from dask.utils import parse_bytes
+
 from geodist.api.checks import DEFAULT_TIMEOUT, check_timeout, checked, listed
 from geodist.api.cursor import Cursor
 from geodist.api.table import Table, as_plan, as_region
-from geodist.errors import GeodistError
+from geodist.errors import GeodistError, explained
 from geodist.execution.calls import functions, zones
 from geodist.execution.calls.status import Status, status
 from geodist.execution.cursors.reader import PageReader
+from geodist.execution.executor import Executor, Policy
+from geodist.execution.local import LocalExecutor
 from geodist.execution.session import Session
 from geodist.execution.writes.commits import drop_table
 from geodist.formats.options import ReadOptions
 from geodist.geometry.crs import crs_name
 from geodist.ingest.report import LoadReport
+from geodist.kernels.jit import compile_kernels
 from geodist.listings import Listing
-from geodist.partitioning.base import Partitioning
+from geodist.partitioning.base import Partitioning, whole_number
 from geodist.storage.catalog import Catalog
 from geodist.storage.checking import CheckReport, check
 from geodist.storage.history import History, read_history
+from geodist.storage.stores.locations import open_store
 from geodist.storage.vacuum import VacuumReport, vacuum
 
 if TYPE_CHECKING:
@@ -30,6 +37,9 @@ if TYPE_CHECKING:
 
     from geodist.cluster.executor import ClusterExecutor
     from geodist.expressions.syntax import Params
+
+_MAX_THREADS = 4096
+_MAX_WORKERS = 4096
 
 
 @checked
@@ -416,3 +426,70 @@ class Database:
         ]
         title = f"geodist.Database at {self.path}, version {version.version}"
         return Listing(title, [("table", "rows", "CRS", "partitioning"), *rows])
+
+
+def connect(
+    path: str | os.PathLike[str] | None = None,
+    *,
+    storage_options: Mapping[str, Any] | None = None,
+    cluster: Any = None,
+    dashboard: bool = False,
+    memory_limit: int | str | None = None,
+    threads: int | None = None,
+    create: bool = True,
+    version: int | None = None,
+    replicas: int = 1,
+    standby: int = 0,
+    redundancy: int = 1,
+) -> Database:
+    """Open a database, or create it.
+
+    Args:
+        path: A folder, or a URL such as "s3://bucket/prefix". With none, the database is temporary.
+        storage_options: Options for s3fs, which add to the AWS settings.
+        cluster: A Dask client, cluster, scheduler address or cluster file. By default the database is embedded: its
+            work runs on threads in this process.
+        dashboard: Start Dask's dashboard.
+        memory_limit: A size for each worker process, such as "8 GB". Half holds cached columns, and tasks fit the rest.
+        threads: The number of threads of an embedded database.
+        create: Create the database if it does not exist.
+        version: Open this earlier version, which can only be read.
+        replicas: On a cluster, the number of workers that keep each cached slot in memory.
+        standby: On a cluster, the number of workers that stay idle until another fails.
+        redundancy: On a cluster, the number of workers that run each task at once: 1, 2 or 4.
+
+    >>> with gd.connect("new.geodist", memory_limit="2 GB") as new:
+    ...     new.tables
+    []
+    """
+    if cluster is not None and threads is not None:
+        raise GeodistError("threads= applies only to an embedded database; a cluster has its own threads.")
+    policy = _policy(replicas, standby, redundancy)
+    if cluster is None and policy != Policy():
+        raise GeodistError("replicas=, standby= and redundancy= need a cluster=; an embedded database has one worker.")
+    threads = None if threads is None else whole_number("threads", threads, _MAX_THREADS)
+    with explained("memory_limit is a number of bytes or a size such as '8 GB'", ValueError, AttributeError):
+        limit = None if memory_limit is None else whole_number("memory_limit", parse_bytes(memory_limit), 2**63)
+
+    temporary = tempfile.TemporaryDirectory(prefix="geodist-") if path is None else None
+    store = open_store(temporary.name if temporary else path, storage_options)
+    catalog = Catalog(store, may_create=(create and version is None) or path is None)
+    compile_kernels()  # Here, so that worker processes on this machine find them compiled.
+    executor: Executor
+    if cluster is None:
+        executor = LocalExecutor(store, limit, threads)
+    else:
+        from geodist.cluster.executor import ClusterExecutor
+
+        executor = ClusterExecutor.joining(cluster, catalog, limit, policy)
+    database = Database(Session(catalog, executor, temporary, version))
+    if dashboard:
+        database._cluster().show_dashboard()
+    return database
+
+
+def _policy(replicas: int, standby: int, redundancy: int) -> Policy:
+    if type(redundancy) is not int or redundancy not in (1, 2, 4):
+        raise GeodistError(f"redundancy is 1, 2 or 4, not {redundancy!r}.")
+    standby = whole_number("standby", standby, _MAX_WORKERS, least=0)
+    return Policy(whole_number("replicas", replicas, _MAX_WORKERS), standby, redundancy)

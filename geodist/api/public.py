@@ -1,8 +1,7 @@
 """The names that `geodist` exports."""
 
-from geodist.api.connecting import connect
 from geodist.api.cursor import Cursor, concat_cursors, merge_cursors
-from geodist.api.database import Database
+from geodist.api.database import Database, connect
 from geodist.api.table import Table
 from geodist.errors import ConflictError, GeodistError, NotHere
 from geodist.execution.calls.on_workers import lookup_table, zone

@@ -110,7 +110,7 @@ def load(
     name = table if table is not None else reading.get("layer") or _path(source).name.partition(".")[0]
     stored = db.create_table(name, source, partition=chosen, **reading)
     rows = stored.count()
-    say(f"Loaded {rows:,} row{'s' * (rows != 1)} into {name!r}, under {stored.partitioning}.")
+    say(f"Loaded {rows:,} {'row' if rows == 1 else 'rows'} into {name!r}, under {stored.partitioning}.")
 
 
 def _box(text: str) -> tuple[float, ...] | None:

@@ -33,7 +33,7 @@ class Printer:
         if most is None and self.form == "table" and sys.stdout.isatty():
             most = _TERMINAL_ROWS
         # One more row tells whether any are left out.
-        shown = table if most is None else table.limit(most + (self.form == "table"))
+        shown = table if most is None else table.limit(most + 1 if self.form == "table" else most)
         with shown.cursor(timeout=None) as cursor:
             batches = cursor.batches()
             self._print(batches, batches.schema, most)
@@ -102,7 +102,7 @@ def _aligned(batches: Batches, schema: Schema, most: int | None) -> Iterator[str
             yield f"(The first {most:,} rows. There are more; see --max-rows, or .rows in the shell.)\n"
             return
         rows = _cells(next(tables, table[:0]), schema)
-    yield f"({count:,} row{'s' * (count != 1)})\n"
+    yield f"({count:,} {'row' if count == 1 else 'rows'})\n"
 
 
 def _cells(table: pa.Table, schema: Schema) -> list[list[str]]:

@@ -64,9 +64,8 @@ def _ends_in_slash(path: PathName) -> bool:
 def _write_parquet_file(session: Session, plan: Node, target: Path, overwrite: bool, compression: str) -> None:
     with drafted_file(target, overwrite) as draft, session.job() as job:
         parts = _drain(job, plan, WritePart(plan.schema, job.scratch, compression, job.batch_bytes))
-        join_parts(
-            draft, list(filter(None, parts)), plan.schema, partial(job.scratch.store.fetched, folder=draft.parent)
-        )
+        fetch = partial(job.scratch.store.fetched, folder=draft.parent)
+        join_parts(draft, list(filter(None, parts)), plan.schema, fetch)
 
 
 def _write_parquet_folder(session: Session, plan: Node, target: Path, overwrite: bool, compression: str) -> None:

@@ -2,6 +2,8 @@
 
 import operator
 import os
+import shutil
+import uuid
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,8 +15,9 @@ from typing import Any
 
 from dask.system import CPU_COUNT
 
-from geodist.errors import GeodistError, NotHere
+from geodist.errors import GeodistError, NotHere, explained
 from geodist.execution.calls.router import Call, Router
+from geodist.execution.executor import T
 from geodist.execution.job import Job
 from geodist.execution.workers.state import TaskContext
 from geodist.formats.downloads import download, is_url, shown
@@ -25,7 +28,6 @@ from geodist.formats.source import Source, concatenate
 from geodist.formats.spilled import spilled_source
 from geodist.formats.targets import PARQUET_SUFFIXES
 from geodist.formats.type_inference import has_cells
-from geodist.ingest.sharing import views_of_workers
 
 
 def reading_in(job: Job, options: ReadOptions) -> Reading:
@@ -57,7 +59,7 @@ def _open_matches(job: Job, pattern: str | os.PathLike[str], reading: Reading) -
     layer = reading.options.layer
     on_client = _sizes(absolute(pattern), layer)
     sought = absolute(pattern) if on_client else Path(pattern)
-    ask = partial(views_of_workers, job) if on_client else job.executor.on_each
+    ask = partial(_views_of_workers, job) if on_client else job.executor.on_each
     on_workers = {} if job.executor.config.is_embedded else ask(partial(_sizes, sought, layer))
     holders: dict[Path, dict[str, int]] = defaultdict(dict)
     for place, sizes in {"the client": on_client, **on_workers}.items():
@@ -111,3 +113,39 @@ def _copy(path: Path, reading: Reading, task: TaskContext | None = None) -> Sour
 
 def _in_scratch(source: Source, reading: Reading) -> Source:
     return source if has_cells(source) else spilled_source(source, reading)
+
+
+def shared(job: Job, path: Path) -> Path:
+    """The path itself if every worker finds the same there, and otherwise a copy in the scratch folder.
+
+    With no disk in common, only the client reads it.
+    """
+    if job.executor.config.is_embedded or not job.shares_disk or (sizes := _sizes_in(path)) is None:
+        return path
+    if all(seen == sizes for seen in _views_of_workers(job, partial(_sizes_in, path)).values()):
+        return path
+    copy = job.disk / uuid.uuid4().hex / path.name
+    with explained(f"Cannot copy {path} to {job.disk} for the workers", OSError):
+        copy.parent.mkdir()
+        if path.is_dir():
+            # The folder may hold the database, and so this very copy.
+            database = Path(job.executor.config.database.root)
+            shutil.copytree(
+                path, copy, ignore=lambda at, names: [n for n in names if Path(at, n).resolve() == database.resolve()]
+            )
+        else:
+            shutil.copyfile(path, copy)
+    return copy
+
+
+def _views_of_workers(job: Job, look: Callable[[TaskContext], T]) -> dict[str, T]:
+    """A silent worker is taken to see what the others do. It is waited for only if none of them answers."""
+    return job.executor.on_each(look, is_patient=False) or job.executor.on_each(look)
+
+
+def _sizes_in(path: Path, task: TaskContext | None = None) -> dict[str, int] | None:
+    try:
+        files = filter(Path.is_file, path.iterdir()) if path.is_dir() else [path]
+        return {file.name: file.stat().st_size for file in files}
+    except OSError:
+        return None

@@ -24,9 +24,8 @@ from geodist.formats.spilled import spilled_source
 from geodist.geometry.crs import Crs, parse_crs, same_crs
 from geodist.ingest.areas import Area
 from geodist.ingest.dask_frames import is_dask_frame, open_dask_frame
-from geodist.ingest.files import open_files, reading_in
+from geodist.ingest.files import open_files, reading_in, shared
 from geodist.ingest.report import LayerReport, LoadReport
-from geodist.ingest.sharing import shared
 from geodist.logical import nodes
 from geodist.logical.editing import shaped_as
 from geodist.logical.snapshots import read_current

@@ -21,7 +21,7 @@ from geodist.cli.cluster import cluster
 from geodist.cluster import connecting
 from geodist.cluster.deploy import control
 from geodist.cluster.deploy.spec import read_spec
-from geodist.ingest.sharing import shared
+from geodist.ingest.files import shared
 from geodist.settings import settings
 from geodist.storage.stores.local_store import LocalStore
 

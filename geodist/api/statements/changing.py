@@ -1,19 +1,21 @@
-"""Runs the SQL statements that make, change and drop tables."""
+"""Finds the tables that SQL statements name, and runs those that make, change and drop them."""
+
+from collections.abc import Callable
 
 from sqlglot import exp
 
-from geodist.api.statements.tables import scanner, table_name
 from geodist.errors import GeodistError
 from geodist.execution.session import Session
 from geodist.execution.writes.changes import append_rows, edit_rows
 from geodist.execution.writes.commits import change_table, drop_table
 from geodist.formats.options import ReadOptions
-from geodist.logical.nodes import Node, Rows
+from geodist.logical.nodes import Node, Rows, Scan
 from geodist.logical.snapshots import read_current
 from geodist.sql.changes import plan_edits, plan_insert, written_name
 from geodist.sql.definitions import declared_partitioning, declared_schema
 from geodist.sql.parsing import allow_only, unsupported
 from geodist.sql.planning.planner import plan_query
+from geodist.storage.manifest import Manifest
 from geodist.storage.transaction import Transaction
 
 
@@ -83,7 +85,7 @@ def drop_tables(session: Session, statement: exp.Drop) -> None:
 
 
 def _name(session: Session, written: str) -> str:
-    return table_name(session.catalog.newest(), written)
+    return _table_name(session.catalog.newest(), written)
 
 
 def _first_rows(session: Session, statement: exp.Create) -> Node:
@@ -93,3 +95,20 @@ def _first_rows(session: Session, statement: exp.Create) -> Node:
         return plan_query(statement.expression, scanner(session))
     schema = declared_schema(statement.this.expressions)
     return Rows(schema, schema.arrow.empty_table())
+
+
+def _table_name(version: Manifest, written: str) -> str:
+    """Case does not matter, unless it tells two tables apart."""
+    matches = [name for name in version.tables if name.lower() == written.lower()]
+    return matches[0] if len(matches) == 1 else written
+
+
+def scanner(session: Session) -> Callable[[str], Scan]:
+    """Gives the scan of a table in the version that is newest now."""
+    version = session.catalog.newest()
+
+    def scan(written: str) -> Scan:
+        name = _table_name(version, written)
+        return Scan(session.catalog, name, session.catalog.table(name, version))
+
+    return scan

@@ -6,8 +6,7 @@ from weakref import WeakKeyDictionary
 import pyarrow as pa
 from sqlglot import exp
 
-from geodist.api.statements.changing import change_rows, create_table, drop_tables
-from geodist.api.statements.tables import scanner
+from geodist.api.statements.changing import change_rows, create_table, drop_tables, scanner
 from geodist.errors import explained
 from geodist.execution.results import measured_steps, planned_steps
 from geodist.execution.session import Session
@@ -78,15 +77,9 @@ def _describe(session: Session, statement: exp.Describe) -> Node:
     columns = plan_query(query, scanner(session)).schema.columns
     types = {f"c{i}": column.type for i, column in enumerate(columns)}
     described = engine.describe("SELECT * FROM rows", types, {}, "Cannot describe the columns")
-    return _listing(
-        {
-            "column_name": [column.name for column in columns],
-            "column_type": [
-                "GEOMETRY" if c.is_geometry else d.sql_type for c, d in zip(columns, described, strict=True)
-            ],
-            "crs": [crs_name(column.crs) if column.crs else None for column in columns],
-        }
-    )
+    kinds = ["GEOMETRY" if c.is_geometry else d.sql_type for c, d in zip(columns, described, strict=True)]
+    systems = [crs_name(column.crs) if column.crs else None for column in columns]
+    return _listing({"column_name": [column.name for column in columns], "column_type": kinds, "crs": systems})
 
 
 def _listing(texts: Mapping[str, Sequence[str | None]]) -> Node:

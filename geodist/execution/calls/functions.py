@@ -31,13 +31,10 @@ def call(
     session.expect_user_code()
     # A cursor's time-out starts when all calls have ended.
     with session.job() as job, ExitStack() as in_use, ExitStack() as on_failure:
-        leases = [new_lease(job.executor, timeout) for _ in arguments]
         names = [f"the argument {reprlib.repr(argument)}" for argument in arguments]
         calls = [
-            Call(partial(_call, function, argument, name, lease), name, address)
-            for argument, name, lease, address in zip(
-                arguments, names, leases, _addresses(job, workers, len(arguments)), strict=True
-            )
+            Call(partial(_call, function, arguments[n], names[n], new_lease(job.executor, timeout)), names[n], address)
+            for n, address in enumerate(_addresses(job, workers, len(arguments)))
         ]
         left = list(range(len(calls)))
         if idempotent and workers is None and not inspect.isgeneratorfunction(function):

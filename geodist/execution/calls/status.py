@@ -60,12 +60,9 @@ def status(session: Session) -> Status:
     except GeodistError as error:
         problems.append(str(error))
     reports = executor.on_each(partial(_report, problems), is_patient=False)
+    answered = (worker for worker in workers if worker.address in reports)
     return Status(
-        {
-            w.address: WorkerStatus(w.threads, *reports[w.address], w.speed, w.is_standby)
-            for w in workers
-            if w.address in reports
-        },
+        {w.address: WorkerStatus(w.threads, *reports[w.address], w.speed, w.is_standby) for w in answered},
         {address: health for address, health in executor.unresponsive().items() if address not in reports},
     )
 

@@ -192,18 +192,13 @@ class TableCursorClient(CursorClient):
         for partition in plan.home:
             size += partition.bytes
             is_near = bool(groups) and placement[groups[-1][0].slot] == placement[partition.slot]
-            if groups and size <= max(most_bytes * is_near, settings.smallest_pull_bytes):
+            if groups and size <= max(most_bytes if is_near else 0, settings.smallest_pull_bytes):
                 groups[-1].append(partition)
             else:
                 groups.append([partition])
                 size = partition.bytes
         return [
-            _CursorPartition(
-                n,
-                Chain([partition.operator for partition in group]),
-                group[0].slot,
-                sum(partition.bytes for partition in group),
-            )
+            _CursorPartition(n, Chain([p.operator for p in group]), group[0].slot, sum(p.bytes for p in group))
             for n, group in enumerate(groups)
         ]
 
