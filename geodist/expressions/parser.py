@@ -10,7 +10,6 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.tokenizer_core import Token, TokenType
 
-from geodist.expressions import geography_calls
 from geodist.expressions.engine import function_names
 
 DIALECT = sqlglot.Dialect.get_or_raise("duckdb")
@@ -52,19 +51,11 @@ def parse_tokens(tokens: list[Token], text: str) -> list[exp.Expr]:
             node.replace(exp.DataType.build("DOUBLE" if bits.isdigit() and int(bits) > _FLOAT_BITS else "FLOAT"))
         elif isinstance(node, exp.Distinct) and len(node.expressions) > 1:
             _split_distinct(node)
-    return list(map(_with_plain_geography, trees))
+    return trees
 
 
 def parse_text(text: str) -> list[exp.Expr]:
     return parse_tokens(DIALECT.tokenize(text), text)
-
-
-def _with_plain_geography(tree: exp.Expr) -> exp.Expr:
-    for call in reversed(list(tree.find_all(exp.Anonymous, exp.StDistance))):  # The inner ones first.
-        if (plain := geography_calls.respelled(call)) is not call:
-            tree = plain if call is tree else tree
-            call.replace(plain)
-    return tree
 
 
 def _respelled(tokens: list[Token]) -> list[Token]:

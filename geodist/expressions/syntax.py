@@ -10,6 +10,7 @@ from sqlglot.tokenizer_core import TokenType
 
 from geodist.errors import GeodistError, explained
 from geodist.expressions.engine import function_names
+from geodist.expressions.geography_calls import respell_geography
 from geodist.expressions.parser import parse_text
 from geodist.values.python import is_fine_duration, parameter, plain_value
 
@@ -39,12 +40,12 @@ def parse(text: str, params: Params) -> exp.Expr:
     if tree is None or isinstance(tree, _NOT_VALUES):
         raise GeodistError(f"Expected one SQL expression, and {text[:200]!r} is not.")
     _refuse_what_spans_rows(tree, text[:200])
-    bind_values(tree, params, repr(text[:200]))
-    return tree
+    bind_values(holder := exp.Paren(this=tree), params, repr(text[:200]))
+    return holder.this.pop()  # type: ignore[no-any-return]
 
 
 def bind_values(tree: exp.Expr, params: Params, subject: str) -> None:
-    """Gives each placeholder its value, in `meta`."""
+    """Gives each placeholder its value, in `meta`, and spells out the calls whose meaning depends on one."""
     if isinstance(params, str | bytes) or not isinstance(params, Sequence | Mapping | None):
         raise GeodistError(f"params is a list for ? or a dict for $name, not a {type(params).__name__}.")
     values = dict(params) if isinstance(params, Mapping) else {str(i): v for i, v in enumerate(params or (), start=1)}
@@ -54,6 +55,7 @@ def bind_values(tree: exp.Expr, params: Params, subject: str) -> None:
     for placeholder in placeholders:
         value = values[placeholder.name]
         placeholder.meta["value"] = value if isinstance(placeholder.parent, exp.Table) else _bound(value)
+    respell_geography(tree)
 
 
 class _Shared(list[Any]):

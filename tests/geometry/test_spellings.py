@@ -26,6 +26,12 @@ def test_use_spheroid(db, flag, globe):
     assert near.count() == (metres <= 4e6).sum()
 
 
+def test_use_spheroid_from_python(db):
+    table = db.create_table("t", gpd.GeoDataFrame(geometry=[shapely.Point(7, 51)], crs=4326))
+    found = table.select(m=gd.func("ST_Distance", gd.col("geometry"), shapely.Point(0, 0), False))
+    assert found.to_arrow()["m"].to_pylist() == pytest.approx([SPHERE.inv(7, 51, 0, 0)[2]])
+
+
 def test_a_line_on_the_sphere(db):
     line = "ST_GeogFromText('LINESTRING (-20 0, 20 0)')"
     assert value(db, f"ST_DistanceSphere({line}, 'POINT (3 10)')") == pytest.approx(SPHERE.inv(3, 0, 3, 10)[2])
