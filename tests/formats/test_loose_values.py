@@ -244,3 +244,19 @@ def test_the_encoding_that_an_error_asks_for_is_taken(db, tmp_path, name):
     with pytest.raises(gd.GeodistError, match="Row [01] .*encoding="):
         column(db, tmp_path / name, "name")
     assert column(db, tmp_path / name, "name", encoding="cp1252") == ["a", "Kö€ln"]
+
+
+@pytest.mark.parametrize("name", ["t.kml", "t.gpx"])
+def test_times_in_xml_in_any_spelling_of_iso_8601(db, tmp_path, name):
+    def loaded(time):
+        mark = f"<Placemark><TimeStamp><when>{time}</when></TimeStamp><Point><coordinates>1,1</coordinates></Point>"
+        (tmp_path / "t.kml").write_text(f"<kml><Document>\n{mark}</Placemark></Document></kml>")
+        (tmp_path / "t.gpx").write_text(f'<gpx version="1.1">\n<wpt lat="1" lon="1"><time>{time}</time></wpt></gpx>')
+        layer, column = ("waypoints", "time") if name == "t.gpx" else (None, "timestamp")
+        return db.create_table("t", tmp_path / name, layer=layer, replace=True).to_arrow()[column][0].as_py()
+
+    for time in ("2024-01-31T14:00:00+0200", "2024-01-31T12:00Z", "2024-01-31 12:00:00Z"):
+        assert loaded(time) == NOON
+    assert loaded("1997").isoformat().startswith("1997-01-01T00:00")
+    with pytest.raises(gd.GeodistError, match="Line 2 .* '31.01.2024'"):
+        loaded("31.01.2024")

@@ -18,9 +18,9 @@ import pyogrio
 
 from geodist.errors import GeodistError
 from geodist.formats.archives import check_zip, in_utf8, new_folder
-from geodist.formats.gdal.kml import without_empty_numbers
 from geodist.formats.gdal.sqlite_cells import cells_query, declared_type, loose_kinds, misfit_condition
 from geodist.formats.gdal.streams import GEOMETRY, checked_batches, gdal_errors, gdal_path, gdal_warnings, open_stream
+from geodist.formats.gdal.xml_values import with_mended_values
 from geodist.formats.options import ENCODING_HINT, Reading
 from geodist.formats.shapefile.dbf_text import recoded
 from geodist.formats.source import (
@@ -100,8 +100,8 @@ def open_layer(path: Path, origin: str, reading: Reading) -> Source:
         path, codec = in_utf8(path, origin, reading), None
     if suffix == ".kmz":
         check_zip(path, reading.disk)
-    if suffix in (".kml", ".kmz"):
-        path = without_empty_numbers(path, origin, reading.disk)
+    if suffix in (".kml", ".kmz", ".gpx"):
+        path = with_mended_values(path, origin, reading.disk)
     layer = chosen_layer(path, origin, options.layer)
     if suffix in _INDEXED:
         return _open_indexed(path, origin, layer, reading, codec)
