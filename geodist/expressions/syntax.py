@@ -15,6 +15,7 @@ from geodist.expressions.parser import parse_text
 from geodist.values.python import is_fine_duration, parameter, plain_value
 
 _NOT_VALUES = (exp.Alias, exp.Aliases, exp.Command, exp.DDL, exp.DML, exp.Drop, exp.Semicolon, exp.Set, exp.Tuple)
+_plain_names: dict[tuple[object, ...], str] = {}
 _CLOCKS = (exp.CurrentDate, exp.CurrentTime, exp.CurrentTimestamp, exp.Localtime, exp.Localtimestamp)
 
 # With one geometry as their argument, these are aggregates of the given kind.
@@ -89,13 +90,21 @@ def function_name(node: exp.Expr) -> str | None:
     if isinstance(node, exp.Anonymous):
         return node.name.lower()
     if isinstance(node, exp.Func) and not isinstance(node, exp.Connector | exp.Case | exp.If | exp.Cast):
-        return to_sql(node).partition("(")[0].lower()
+        # To spell a call out is slow, and binding asks for each name many times.
+        form = type(node), *((key, value) for key, value in node.args.items() if isinstance(value, str | bool))
+        if name := _plain_names.get(form):
+            return name
+        name = to_sql(node).partition("(")[0].lower()
+        if isinstance(node, exp.AggFunc) and name.upper() in node.sql_names():
+            _plain_names[form] = name
+        return name
     return None
 
 
 def reads_the_clock(node: exp.Expr) -> bool:
-    name = function_name(node)
-    return isinstance(node, _CLOCKS) or name in function_names().clocks
+    """Whether it is a constant that may differ from query to query. A call on a column, such as year(day), is none."""
+    is_clock = isinstance(node, _CLOCKS) or function_name(node) in function_names().clocks
+    return is_clock and not node.find(exp.Column)
 
 
 def call(name: str, *arguments: exp.Expr) -> exp.Expr:

@@ -61,9 +61,7 @@ class Bindings:
                 if node.meta.get(AS_NUMBER):
                     input = AsNumber(Column(identifier.name, pa.int64()), {"": input})
                 identifier.replace(self.alias(input))
-            elif _is_outside_duckdb(node) or (
-                node is not holder.this and reads_the_clock(node) and not node.find(exp.Column)
-            ):
+            elif _is_outside_duckdb(node) or (node is not holder.this and reads_the_clock(node)):
                 # The clock is read once, here, so that all slots see the same time.
                 calls.append(node.replace(exp.Column(this=self.alias(bind(node, self.schema)))))
             elif isinstance(node, exp.Placeholder):
