@@ -153,7 +153,9 @@ class Condition:
     expression: Expression
     constraints: tuple[Constraint, ...]
     cannot_fail: bool  # If it can, it must not be moved to where it sees rows that the query had removed.
+    may_precede_joins: bool  # Whether it may see the rows that a join removes.
+    has_lenient_copy: bool = False  # Whether such a copy runs before the joins already.
 
     def renamed(self, names: Mapping[str, str]) -> "Condition":
         constraints = tuple(constraint._replace(column=names[constraint.column]) for constraint in self.constraints)
-        return Condition(self.expression.renamed(names), constraints, self.cannot_fail)
+        return replace(self, expression=self.expression.renamed(names), constraints=constraints)

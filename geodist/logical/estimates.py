@@ -1,6 +1,7 @@
 """Rough row counts of logical plans, from the sizes of the stored tables alone."""
 
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from geodist.logical import nodes
 from geodist.logical.join_nodes import CrossJoin, Join, Union
@@ -17,9 +18,21 @@ class Size(NamedTuple):
     unfiltered: float  # Before any filter. It stands for the number of distinct keys or places.
 
 
+_known: WeakKeyDictionary[nodes.Node, Size] = WeakKeyDictionary()
+
+
 def estimate(node: nodes.Node) -> Size:
-    inputs = list(map(estimate, node.inputs.values()))
+    if (size := _known.get(node)) is None:
+        size = _known[node] = _estimated(node, list(map(estimate, node.inputs.values())))
+    return size
+
+
+def _estimated(node: nodes.Node, inputs: list[Size]) -> Size:
     match node:
+        case nodes.Shared():
+            return estimate(node.plans[0])
+        case nodes.WithNumbers() | Join(how="semi" | "anti"):
+            return inputs[0]
         case nodes.Scan():
             return _whole(node.table.rows)
         case nodes.Read():

@@ -16,6 +16,7 @@ from geodist.partitioning.keys import require_comparable
 from geodist.values.types import HUGEINT, INTERVAL, NANOSECONDS, public_type
 
 STRATEGIES = ("copartitioned", "broadcast", "repartition")
+MAX_BRANCHES = 20_000
 HOWS = ("inner", "left", "right", "outer", "semi", "anti")
 
 
@@ -150,8 +151,14 @@ class Union(Node):
     left: Node
     right: Node
 
+    @cached_property
+    def branches(self) -> int:
+        return self.left.branches + self.right.branches
+
     def derive_schema(self) -> Schema:
         left, right = self.left.schema, self.right.schema
+        if self.branches > MAX_BRANCHES:
+            raise GeodistError(f"A query may unite {MAX_BRANCHES:,} parts, counting each use of a CTE or a table.")
         if odd := sorted(set(left.names) ^ set(right.names)):
             raise GeodistError(f"union_all needs the same columns on both sides, and only one has {', '.join(odd)}.")
         return Schema(tuple(common_column(column, right[column.name]) for column in left.columns), left.geometry)

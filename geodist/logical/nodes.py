@@ -40,6 +40,11 @@ class Node(ABC):
     def depth(self) -> int:
         return 1 + max((node.depth for node in self.inputs.values()), default=0)
 
+    @cached_property
+    def branches(self) -> int:
+        """How many parts its unions put together. A union of a part with itself doubles them in one step."""
+        return max((node.branches for node in self.inputs.values()), default=1)
+
     @abstractmethod
     def derive_schema(self) -> Schema: ...
 
@@ -134,6 +139,15 @@ class Project(Node):
             )
         return cls(input, {each.name: Reference(each) for each in input.schema.columns}, geometry)
 
+    @classmethod
+    def using(cls, input: Node, geometry: str, step: Callable[[Node], Node]) -> Node:
+        """A step that keeps the input's columns, with another geometry active for that step alone."""
+        if input.schema.geometry == geometry:
+            return step(input)
+        return cls(
+            step(cls.activating(input, geometry)), cls.selecting(input, input.schema.names).outputs, input.geometry
+        )
+
     def derive_schema(self) -> Schema:
         _require_columns(self.input, (c for expression in self.outputs.values() for c in expression.columns()))
         columns = tuple(replace(expression.result, name=name) for name, expression in self.outputs.items())
@@ -184,6 +198,10 @@ class RowFilter(SameColumns):
     """Keeps rows by their own values, so a row and its copies fare alike."""
 
     @property
+    def reads(self) -> frozenset[str]:
+        return frozenset([self.geometry])
+
+    @property
     def partitioning(self) -> Partitioning | None:
         return self.input.partitioning
 
@@ -191,6 +209,10 @@ class RowFilter(SameColumns):
 @dataclass(frozen=True, eq=False)
 class Filter(RowFilter):
     condition: Condition
+
+    @cached_property
+    def reads(self) -> frozenset[str]:
+        return self.condition.expression.names
 
     def check(self) -> None:
         _require_columns(self.input, self.condition.expression.columns())
@@ -200,6 +222,10 @@ class Filter(RowFilter):
 class Lookup(RowFilter):
     names: tuple[str, ...]
     keys: tuple[pa.Array, ...]
+
+    @property
+    def reads(self) -> frozenset[str]:
+        return frozenset(self.names)
 
     def check(self) -> None:
         for name, values in zip(self.names, self.keys, strict=True):
@@ -304,7 +330,7 @@ class Window(Node):
 
 @dataclass(frozen=True, eq=False)
 class NumberedRows(Node):
-    """Stands for the rows of the `WithNumbers` around it that has this column of numbers."""
+    """Stands for the rows of the `WithNumbers` around it that names it."""
 
     columns: Schema
     number: str
@@ -312,6 +338,9 @@ class NumberedRows(Node):
     @classmethod
     def of(cls, rows: Node, number: str) -> "NumberedRows":
         return cls(replace(rows.schema, columns=(Column(number, pa.int64()), *rows.schema.columns)), number)
+
+    def filled(self, rows: Node, body: Node, used: Iterable[str], may_filter: bool = True) -> "WithNumbers":
+        return WithNumbers(rows, body, (self,), frozenset(used), may_filter)
 
     def derive_schema(self) -> Schema:
         return self.columns
@@ -326,14 +355,12 @@ class WithNumbers(Node):
 
     rows: Node
     body: Node
-    number: str
+    numbered: tuple[NumberedRows]  # In a tuple, so that it does not count as an input.
     used: frozenset[str]  # The columns of `rows` that the body reads for its own ends.
     may_filter: bool  # Whether a filter on those rows keeps the same before the body as after it.
 
     def derive_schema(self) -> Schema:
-        for node in self.body.walk():
-            if isinstance(node, NumberedRows) and node.number == self.number:
-                _require_columns(self.rows, node.schema.columns[1:])
+        _require_columns(self.rows, self.numbered[0].schema.columns[1:])
         return self.body.schema
 
 

@@ -28,7 +28,7 @@ def in_input_order(plan: nodes.Node, trees: Mapping[str, exp.Expr]) -> tuple[nod
     """The plan with the columns that it is sorted by, and the trees with those in each call that names no order."""
     holders = {name: exp.Paren(this=tree.copy()) for name, tree in trees.items()}
     calls = [node for holder in holders.values() for node in holder.walk() if _lacks_order(node)]
-    if not calls or not (found := _with_keys(plan, _free_name(plan))):
+    if not calls or not _has_sort(plan) or not (found := _with_keys(plan, _free_name(plan))):
         return plan, dict(trees)
     plan, keys = found
     for call in calls:
@@ -50,7 +50,11 @@ def in_input_order(plan: nodes.Node, trees: Mapping[str, exp.Expr]) -> tuple[nod
 
 
 def is_sorted(plan: nodes.Node) -> bool:
-    return _with_keys(plan, _free_name(plan)) is not None
+    return _has_sort(plan) and _with_keys(plan, _free_name(plan)) is not None
+
+
+def _has_sort(plan: nodes.Node) -> bool:
+    return any(isinstance(node, nodes.Sort) for node in plan.walk())
 
 
 def _free_name(plan: nodes.Node) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from geodist.geometry.schema import Schema
-from geodist.logical.nodes import Node, NumberedRows, WithNumbers
+from geodist.logical.nodes import Node, Shared, WithNumbers
 from geodist.operators.ordering import Number
 from geodist.partitioning.tilings import Tiling
 from geodist.physical.exchanges import stored
@@ -34,10 +34,13 @@ def with_numbers(plan: PhysicalPlan, name: str, stride: int = _PARTITION_NUMBERS
 
 async def plan_with_numbers(node: WithNumbers, needed: frozenset[str], planner: Planner) -> PhysicalPlan:
     schema = node.rows.schema.keeping(needed | node.used)
-    numbered = with_numbers(await stored(await planner.sizing().plan(node.rows, schema.names), schema), node.number)
+    [stand_in], rows = node.numbered, await stored(await planner.sizing().plan(node.rows, schema.names), schema)
+    done: dict[Node, Node] = {stand_in: Planned(stand_in.schema, with_numbers(rows, stand_in.number))}
 
     def filled(part: Node) -> Node:
-        is_ours = isinstance(part, NumberedRows) and part.number == node.number
-        return Planned(part.schema, numbered) if is_ours else part
+        if isinstance(part, Shared) and part not in done:
+            inner = part.plans[0].transform(filled)
+            done[part] = part if inner is part.plans[0] else replace(part, plans=(inner,))
+        return done.get(part, part)
 
     return await planner.plan(node.body.transform(filled), needed)

@@ -10,7 +10,6 @@ from sqlglot import exp
 from geodist.expressions.syntax import call
 from geodist.logical.nodes import Node
 
-EARLY = "early"
 _SUBQUERY = "subquery "  # No function of SQL has a space in its name.
 
 
@@ -61,6 +60,7 @@ class Query:
     limit: int | None = None
     offset: int = 0
     outer: set[str] = field(default_factory=set)  # The columns of enclosing queries that it reads.
+    is_repeated: bool = False
 
     @property
     def names(self) -> set[str]:
@@ -138,14 +138,6 @@ def subquery_call(number: int, operands: Sequence[exp.Expr], outer: Iterable[str
 def subquery_number(node: exp.Expr) -> int | None:
     is_subquery = isinstance(node, exp.Anonymous) and isinstance(node.this, str) and node.this.startswith(_SUBQUERY)
     return int(node.name.removeprefix(_SUBQUERY)) if is_subquery else None
-
-
-def early(conditions: Iterable[exp.Expr]) -> list[exp.Expr]:
-    """Copies that are marked as running ahead of a join. `Planner.recheck` must follow the join."""
-    copies = [condition.copy() for condition in conditions]
-    for condition in copies:
-        condition.meta[EARLY] = True
-    return copies
 
 
 def has_subquery(tree: exp.Expr) -> bool:

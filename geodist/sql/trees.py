@@ -50,6 +50,10 @@ def is_null(tree: exp.Expr) -> exp.Expr:
     return exp.Is(this=exp.Paren(this=tree.copy()), expression=exp.Null())
 
 
+def or_zero(count: exp.Expr) -> exp.Expr:
+    return exp.Coalesce(this=count.copy(), expressions=[exp.Literal.number(0)])
+
+
 def negated(tree: exp.Expr) -> exp.Expr:
     return exp.Not(this=exp.Paren(this=tree.copy()))
 

@@ -240,7 +240,6 @@ REFUSED = {
     "SELECT unnest([1, 2])": "UNNEST is not supported",
     "SELECT ARRAY(SELECT k FROM a WHERE false)": "ARRAY.* is not supported",
     "SELECT t.upper() FROM a": "after a dot.* is not supported",
-    "SELECT k FROM a WHERE k NOT IN (" * 12 + "SELECT 1" + ")" * 12: "nested 6 deep",
     "SELECT random() FROM a": r"random\(\) is not supported",
     "SELECT COLUMNS('k') FROM a": "COLUMNS.* is not supported",
     "SELECT (SELECT max(a.v)) FROM a": "aggregate in a subquery.* is not supported",
@@ -260,7 +259,7 @@ def test_refusals_come_before_any_work(db, text):
         db.sql(text)
 
 
-def test_ctes_that_double_are_refused(db):
+def test_unions_that_double_are_refused(db):
     steps = ", ".join(f"w{i + 1} AS (FROM w{i} UNION ALL FROM w{i})" for i in range(40))
     with pytest.raises(gd.GeodistError, match="each use of a CTE"):
         db.sql(f"WITH w0 AS (SELECT 1), {steps} FROM w40")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -10,10 +10,12 @@ from typing import Any
 import pyarrow as pa
 from sqlglot import exp
 
+from geodist.batches.batch import Batch, Values
 from geodist.errors import GeodistError
 from geodist.expressions.binding.scalars import bind, resolve
-from geodist.expressions.nodes import Condition, Constant, Constraint, Expression, InTurn, Reference, Sql
+from geodist.expressions.nodes import Computed, Condition, Constant, Constraint, Expression, InTurn, Reference, Sql
 from geodist.expressions.syntax import arguments_of, conjuncts, function_name
+from geodist.geometry.joins.predicates import PREDICATES
 from geodist.geometry.schema import Schema
 from geodist.partitioning.keys import kind_of
 from geodist.values.types import HUGEINT
@@ -34,6 +36,15 @@ _HARMLESS_FUNCTIONS: dict[str | None, pa.DataType] = {
     **dict.fromkeys(["length", "len", "year", "quarter", "month", "day", "hour", "minute"], pa.int64()),
     **dict.fromkeys(["contains", "starts_with", "ends_with", "isnan", "isfinite"], pa.bool_()),
 }
+# These take any geometry. They are not harmless only because they are slow, and so should follow other filters.
+_MEASURES = {
+    f"st_{name.replace('_', '')}"
+    for name in (
+        *PREDICATES,
+        *("disjoint", "distance", "area", "length", "perimeter", "x", "y", "xmin", "xmax", "ymin", "ymax"),
+        *("isvalid", "isempty", "geometrytype", "dimension", "npoints", "numgeometries", "point", "envelope"),
+    )
+}
 # Like NULL, constant text takes the type of what it meets.
 _VALUE_TYPES = {str: pa.null(), type(None): pa.null(), bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
 _VALUE_TYPES |= {date: pa.date32(), datetime: pa.timestamp("us")}
@@ -46,8 +57,30 @@ def bind_condition(tree: exp.Expr, schema: Schema, text: str | None = None) -> C
     if expression.result.type != pa.bool_() and not is_null:
         raise GeodistError(f"The filter {expression.result.name!r} gives {expression.result.type}, not true or false.")
     constraints = filter(None, (_constraint(part, schema) for part in conjuncts(tree)))
-    is_harmless = cannot_fail(tree, schema)
-    return Condition(expression if is_harmless else _in_turn(tree, expression, schema), tuple(constraints), is_harmless)
+    if cannot_fail(tree, schema):
+        return Condition(expression, tuple(constraints), True, True)
+    only_measures = cannot_fail(tree, schema, trusts_geometry=True)
+    return Condition(_in_turn(tree, expression, schema), tuple(constraints), False, only_measures)
+
+
+@dataclass(frozen=True, eq=False)
+class _Lenient(Computed):
+    """TRY covers only what DuckDB computes. If an ST_ function fails, the whole batch is kept."""
+
+    def evaluate(self, batch: Batch) -> Values:
+        try:
+            return self.inputs[""].evaluate(batch)
+        except GeodistError:
+            return Values.of(pa.repeat(True, batch.length))
+
+
+def lenient(condition: Condition) -> Condition:
+    """It keeps the rows on which the condition fails, since a join may yet remove them."""
+    test = condition.expression
+    if isinstance(test, Sql):
+        test = replace(test, sql=f"coalesce(try(({test.sql}) IS TRUE), true)")
+    result = replace(test.result, name=f"{test.result.name}, or an error")
+    return replace(condition, expression=_Lenient(result, {"": test}), may_precede_joins=True)
 
 
 def _in_turn(tree: exp.Expr, expression: Expression, schema: Schema) -> Expression:
@@ -74,20 +107,14 @@ def cannot_fail(tree: exp.Expr, schema: Schema, trusts_geometry: bool = False) -
     return True
 
 
-def reads_geometry_from_text(node: exp.Expr) -> bool:
-    name = function_name(node) or ""
-    return (name.startswith("st_") and "from" in name and not name.endswith("wkb")) or (
-        isinstance(node, exp.Cast) and node.to.is_type("geometry")
-    )
-
-
 def _is_harmless(node: exp.Expr, trusts_geometry: bool) -> bool:
     if isinstance(node, exp.Mod):
         divisor = _literal(node.expression)
         return type(divisor) is int and divisor > 0
     if isinstance(node, _HARMLESS) or (name := function_name(node) or "") in _HARMLESS_FUNCTIONS:
         return True
-    return trusts_geometry and name.startswith("st_") and not reads_geometry_from_text(node)
+    is_fixed_distance = name == "st_dwithin" and not arguments_of(node)[-1].find(exp.Column)
+    return trusts_geometry and (name in _MEASURES or is_fixed_distance)
 
 
 def _is_test(node: exp.Expr) -> bool:

@@ -3,15 +3,7 @@
 Group(Sort(rows))  ->  Group(rows)
 """
 
-from geodist.logical.nodes import (
-    Limit,
-    Node,
-    Offset,
-    Project,
-    RowFilter,
-    Sort,
-    Window,
-)
+from geodist.logical.nodes import Limit, Node, Offset, Project, RowFilter, Sort, Window
 
 
 def drop_sorts(node: Node, order_matters: bool) -> Node:

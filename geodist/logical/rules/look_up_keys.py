@@ -5,11 +5,7 @@ Filter(k IN (1, 2), rows)  ->  Filter(k IN (1, 2), Lookup(k, [1, 2], rows))
 
 import pyarrow as pa
 
-from geodist.logical.nodes import (
-    Filter,
-    Lookup,
-    Node,
-)
+from geodist.logical.nodes import Filter, Lookup, Node
 from geodist.logical.rules.push_down_filters import sink
 from geodist.partitioning.keyed import KeyPartitioning
 
@@ -17,7 +13,6 @@ _MOST_LOOKED_UP = 100_000
 
 
 def look_up_keys(node: Node) -> Node:
-    node = node.map_inputs(look_up_keys)
     if not isinstance(node, Filter):
         return node
     partitioning = node.partitioning

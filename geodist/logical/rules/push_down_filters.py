@@ -1,71 +1,91 @@
-"""Moves filters towards the scans. Those that an index answers go first.
+"""Moves filters and semi joins towards the scans. A filter that can fail sends a lenient copy below the joins.
 
 Filter(a.v > 1, Join(a, b))  ->  Join(Filter(v > 1, a), b)
 """
 
+from collections import Counter
+from collections.abc import Container, Mapping
 from dataclasses import replace
 
-from geodist.logical.join_nodes import Join, Union
-from geodist.logical.nodes import (
-    BoxFilter,
-    Filter,
-    GeometryFilter,
-    Group,
-    Lookup,
-    Node,
-    Project,
-    Repartition,
-    RowFilter,
-    Sort,
-    WithNumbers,
-)
+from geodist.expressions.binding.conditions import lenient
+from geodist.logical.estimates import estimate
+from geodist.logical.join_nodes import Join, KeyJoin, Union
+from geodist.logical.nodes import BoxFilter, Filter, Group, Lookup, Node, Project, RowFilter
+from geodist.logical.paths import is_semi_join, passes, path_below_joins
+from geodist.logical.spatial_nodes import PredicateJoin
+
+_LEAST_SHARE = 0.25  # A semi join stays above joins that are estimated to keep less of its table than this.
 
 
-def push_down_filters(node: Node) -> Node:
-    return sink(node.map_inputs(push_down_filters))
+def push_down_filters(plan: Node, spares_shared: bool = False) -> Node:
+    """If it `spares_shared`, none enters a part that several others read, which may yet be computed once for all."""
+    found = list(plan.walk())
+    readers = Counter(input for node in found for input in node.inputs.values() if spares_shared)
+    # A strategy that the user chose may rely on how the rows are partitioned.
+    moves_joins = not any(isinstance(node, Join) and node.strategy for node in found)
+    done: dict[Node, Node] = {}
+    closed = set[Node]()
+    for node in sorted(found, key=lambda node: node.depth):
+        new = sink(node.map_inputs(done.__getitem__), closed)
+        done[node] = _sunk_join(new, closed) if moves_joins else new
+        if readers[node] > 1:
+            closed.add(done[node])
+    return done[plan]
 
 
-def sink(node: Node) -> Node:
-    if not isinstance(node, RowFilter):
+def sink(node: Node, closed: Container[Node] = ()) -> Node:
+    if not isinstance(node, RowFilter) or (below := node.input) in closed:
         return node
-    below = node.input
+    path = path_below_joins(below, node.reads, closed)
+    if path.steps and not isinstance(node, Filter):
+        return path.rebuilt(sink(_moved(node, path.end, path.names), closed))
+    if path.steps and isinstance(node, Filter) and not (condition := node.condition).has_lenient_copy:
+        early = condition if condition.may_precede_joins else lenient(condition)
+        rows = path.rebuilt(sink(Filter(path.end, early.renamed(path.names)), closed))
+        return rows if early is condition else Filter(rows, replace(condition, has_lenient_copy=True))
+
     is_harmless = not isinstance(node, Filter) or node.condition.cannot_fail
+    names: Mapping[str, str] = {name: name for name in node.reads}
     match below:
-        case Filter() if isinstance(node, BoxFilter | Lookup) or (is_harmless and not below.condition.cannot_fail):
-            return replace(below, input=sink(replace(node, input=below.input)))
-        case Sort():
-            return replace(below, input=sink(replace(node, input=below.input)))
-        case Repartition() if below.target.is_ready and below.target.needs(below.schema):
-            return replace(below, input=sink(replace(node, input=below.input)))
-        case Project() if moved := _moved(node, below.input, below.sources, below.keeps_geometry):
-            return replace(below, input=moved)
-        case Group() if is_harmless:
-            keys = {key.name: key.name for key in below.grouping.keys}
-            if keys and (moved := _moved(node, below.input, keys, False)):
-                return replace(below, input=moved)
-        case Union() if below.left.schema == below.right.schema:
-            return below.map_inputs(lambda input: sink(replace(node, input=input)))
-        case WithNumbers() if is_harmless and below.may_filter:
-            own = {name: name for name in below.rows.schema.names}
-            if moved := _moved(node, below.rows, own, below.rows.schema.geometry == below.schema.geometry):
-                return replace(below, rows=moved)
-        case Join() if is_harmless:
-            own = {name: name for name in below.left.schema.names}
-            has_geometry = below.left.schema.geometry is not None
-            if below.may_filter_left and (moved := _moved(node, below.left, own, has_geometry)):
-                return replace(below, left=moved)
-            if below.may_filter_right and (moved := _moved(node, below.right, below.right_columns, False)):
-                return replace(below, right=moved)
-    return node
+        case Filter():
+            may_pass = isinstance(node, BoxFilter | Lookup) or (is_harmless and not below.condition.cannot_fail)
+        case Project():
+            names = below.sources
+            may_pass = node.reads <= names.keys() and (isinstance(node, Filter | Lookup) or below.keeps_geometry)
+        case Group():
+            keys = {key.name for key in below.grouping.keys}
+            may_pass = is_harmless and bool(keys) and node.reads <= keys and isinstance(node, Filter | Lookup)
+        case Union():
+            may_pass = below.left.schema == below.right.schema
+        case Join():
+            if is_harmless and is_semi_join(below):
+                return replace(below, left=sink(_moved(node, below.left, names), closed))
+            may_pass = False
+        case _:
+            may_pass = passes(below) and not isinstance(below, RowFilter)
+    return below.map_inputs(lambda input: sink(_moved(node, input, names), closed)) if may_pass else node
 
 
-def _moved(node: RowFilter, input: Node, sources: dict[str, str], same_geometry: bool) -> Node | None:
-    """The filter on another input, if that has all that it needs."""
+def _moved(node: RowFilter, input: Node, names: Mapping[str, str]) -> Node:
+    """The filter on another input, whose columns have other names."""
     match node:
-        case Filter(condition=condition) if condition.expression.names <= sources.keys():
-            return sink(Filter(input, condition.renamed(sources)))
-        case Lookup(names=names) if set(names) <= sources.keys():
-            return sink(Lookup(input, tuple(sources[name] for name in names), node.keys))
-        case BoxFilter() | GeometryFilter() if same_geometry:
-            return sink(replace(node, input=input))
-    return None
+        case Filter():
+            return Filter(input, node.condition.renamed(names))
+        case Lookup():
+            return Lookup(input, tuple(names[name] for name in node.names), node.keys)
+    return Project.using(input, names[node.geometry], lambda rows: replace(node, input=rows))
+
+
+def _sunk_join(join: Node, closed: Container[Node]) -> Node:
+    if not isinstance(join, KeyJoin | PredicateJoin) or not is_semi_join(join):
+        return join
+    if isinstance(join, PredicateJoin) and (join.on_attribute or (join.reach and join.reach.column)):
+        return join
+    reads = join.left_on if isinstance(join, KeyJoin) else [join.left.geometry]
+    path = path_below_joins(join.left, reads, closed, lambda node: not is_semi_join(node))
+    if not path.steps or estimate(join.left).rows < _LEAST_SHARE * estimate(path.end).rows:
+        return join
+    keys = tuple(path.names[name] for name in reads)
+    if isinstance(join, KeyJoin):
+        return path.rebuilt(replace(join, left=path.end, left_on=keys))
+    return path.rebuilt(Project.using(path.end, keys[0], lambda rows: replace(join, left=rows)))

@@ -3,12 +3,14 @@
 Join(Group(rows), Group(rows))  ->  Join(shared, shared), where shared is Shared(Group(rows))
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 
 from geodist.logical import nodes
 from geodist.logical.join_nodes import Join, KeyJoin, Union
 from geodist.logical.nodes import Node
+from geodist.logical.rules.index_geometry import spatial_test
+from geodist.logical.rules.push_down_filters import push_down_filters
 from geodist.logical.spatial_nodes import PredicateJoin
 from geodist.logical.structure import structure_of
 
@@ -23,13 +25,16 @@ def share_subplans(plan: Node, needed: Iterable[str], optimize: Callable[[Node],
         return plan
     if len(set(costly)) < len(costly):
         first: dict[Hashable, Node] = {}
-        plan = plan.transform(lambda node: first.setdefault(structure_of(node), node))
+        plan = plan.transform(
+            lambda node: node if isinstance(node, nodes.NumberedRows) else first.setdefault(structure_of(node), node)
+        )
         found = list(plan.walk())
-    inputs = [input for node in found for input in node.inputs.values()]
+    inputs = [input for node in found for input in node.inputs.values() if input.inputs]
     if len(inputs) == len(set(inputs)):
         return plan
 
-    readers_first = sorted(found, key=lambda node: -node.depth)
+    plan = push_down_filters(plan, spares_shared=True)
+    readers_first = sorted(plan.walk(), key=lambda node: -node.depth)
     shared = _worth_sharing(readers_first)
     used: dict[Node, set[str]] = defaultdict(set, {plan: set(needed)})
     for node in readers_first:
@@ -49,28 +54,38 @@ def _is_costly(node: Node) -> bool:
 
 
 def _worth_sharing(readers_first: list[Node]) -> set[Node]:
-    costly, open_numbers = set[Node](), dict[Node, set[str]]()
+    costly = set[Node]()
     for node in reversed(readers_first):
         if _is_costly(node) or not costly.isdisjoint(node.inputs.values()):
             costly.add(node)
-        # Rows that are numbered further up are not there yet when a shared part is planned.
-        open_numbers[node] = {number for input in node.inputs.values() for number in open_numbers[input]}
-        if isinstance(node, nodes.NumberedRows | nodes.WithNumbers):
-            open_numbers[node] ^= {node.number}
-    shared, uses, narrowed = set(), Counter(readers_first[:1]), Counter[Node]()
+    shared = set()
+    # For each use of a node, the columns by which an index could narrow it.
+    narrowing: dict[Node, list[set[str]]] = defaultdict(list, {readers_first[0]: [set()]})
     for node in readers_first:
-        base = _below_row_steps(node)
-        # If an index narrows each use of a join, to push those filters down is cheaper than the whole join.
-        is_narrowed = isinstance(base, Join) and narrowed[node] == uses[node] <= _MOST_NARROWED_USES
-        is_free = not (open_numbers[node] or is_narrowed or isinstance(base, nodes.Sort))
-        if uses[node] > 1 and node in costly and is_free:
+        own = [names | _narrowing(node) for names in narrowing[node]]
+        may_share = len(own) > 1 and node in costly and not isinstance(_below_row_steps(node), nodes.Sort)
+        # To push such filters into each of a few uses is cheaper than to compute the whole.
+        if may_share and (len(own) > _MOST_NARROWED_USES or not all(_is_narrowed(node, n) for n in narrowing[node])):
             shared.add(node)
-            uses[node], narrowed[node] = 1, 0
+            own = [_narrowing(node)]
         for input in node.inputs.values():
-            uses[input] += uses[node]
-            if node is not base:
-                narrowed[input] += uses[node] if _narrows(node) else narrowed[node]
+            if input in costly:
+                narrowing[input] += [_passed(node, names) for names in own]
     return shared
+
+
+def _passed(node: Node, names: set[str]) -> set[str]:
+    if isinstance(node, nodes.Project):
+        return {node.sources[name] for name in names if name in node.sources}
+    return names if isinstance(node, nodes.RowFilter) else set()
+
+
+def _is_narrowed(node: Node, names: set[str]) -> bool:
+    while isinstance(node, nodes.Project | nodes.RowFilter):
+        node, names = node.input, _passed(node, names)
+    if isinstance(node, nodes.Group):
+        return any(key.name in names for key in node.grouping.keys)
+    return bool(names) and isinstance(node, Join)
 
 
 def _below_row_steps(node: Node) -> Node:
@@ -79,8 +94,10 @@ def _below_row_steps(node: Node) -> Node:
     return node
 
 
-def _narrows(node: Node) -> bool:
-    return bool(node.condition.constraints) if isinstance(node, nodes.Filter) else isinstance(node, nodes.RowFilter)
+def _narrowing(node: Node) -> set[str]:
+    if isinstance(node, nodes.Filter) and not spatial_test(node):
+        return {constraint.column for constraint in node.condition.constraints}
+    return set(node.reads) if isinstance(node, nodes.RowFilter) else set()
 
 
 def _columns_read(node: Node, needed: set[str]) -> list[tuple[Node, set[str]]]:
@@ -88,8 +105,8 @@ def _columns_read(node: Node, needed: set[str]) -> list[tuple[Node, set[str]]]:
     match node:
         case nodes.Project(input, outputs):
             return [(input, {name for output in needed & outputs.keys() for name in outputs[output].names})]
-        case nodes.Filter(input, condition):
-            return [(input, needed | condition.expression.names)]
+        case nodes.RowFilter(input):
+            return [(input, needed | node.reads)]
         case nodes.Sort(input, order):
             return [(input, needed.union(order.keys))]
         case nodes.Group(input, grouping):

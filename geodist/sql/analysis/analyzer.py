@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import NamedTuple
 
 from sqlglot import exp
 
@@ -19,10 +18,11 @@ from geodist.sql.parsing import allow_only, refuse_schema, unsupported
 from geodist.sql.query import Item, Leaf, Names, Query, SetOperation, Source, Subquery, column
 from geodist.sql.values import ONE_ROW, listed_rows
 
-MAX_QUERIES = 2000  # In one statement, counting a CTE each time that it is used.
+MAX_QUERIES = 2000  # In one statement.
 
 
-class Cte(NamedTuple):
+@dataclass(eq=False)
+class Cte:
     definition: exp.CTE
     earlier: "Ctes"
     parent: Scope | None
@@ -38,12 +38,26 @@ class Analysis:
     subqueries: list[Subquery] = field(default_factory=list)
     geometries: set[str] = field(default_factory=set)  # The active geometry of each table.
     _queries: int = 0
+    _known: dict[tuple[object, ...], Query] = field(default_factory=dict)  # By their text and the CTEs they see.
     _now: datetime = field(default_factory=lambda: datetime.now(UTC))
 
     def query(self, tree: exp.Expr, parent: Scope | None, ctes: Ctes) -> Query:
+        """One that was read before, as a CTE or a repeated subquery is, gives those same rows under new names."""
         self._queries += 1
         if self._queries > MAX_QUERIES:
             raise GeodistError(f"A statement may hold {MAX_QUERIES:,} queries, counting each use of a CTE.")
+        if self._queries == 1:
+            return self._read(tree, parent, ctes)
+        key = tree, *ctes.values()
+        if (known := self._known.get(key)) is None or known.outer:
+            self._known[key] = query = self._read(tree, parent, ctes)
+            return query
+        known.is_repeated = True
+        names = {name: self.names.fresh(name) for name in dict.fromkeys(item.name for item in known.items)}
+        self.geometries |= {new for name, new in names.items() if name in self.geometries}
+        return Query(known, [Item(item.label, names[item.name], column(item.name)) for item in known.items])
+
+    def _read(self, tree: exp.Expr, parent: Scope | None, ctes: Ctes) -> Query:
         ctes, scope = _with(tree, parent, ctes), Scope([], parent)
         if isinstance(tree, exp.Select):
             if start := tree.args.get("from_"):

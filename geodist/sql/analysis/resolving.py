@@ -12,7 +12,7 @@ from geodist.expressions.engine import describe, function_names
 from geodist.expressions.syntax import call, conjuncts, function_name, reads_the_clock, to_sql
 from geodist.sql.analysis.scope import Scope
 from geodist.sql.parsing import unsupported
-from geodist.sql.planning.spatial_conditions import without_truth_test
+from geodist.sql.planning.spatial_conditions import as_predicate
 from geodist.sql.query import Query, Subquery, subquery_call
 from geodist.sql.trees import case, compared, has_aggregate, has_window, is_group_aggregate, is_null, negated, rewritten
 
@@ -43,6 +43,7 @@ class Resolver:
     windows: dict[str, exp.Expr] = field(default_factory=dict)
     aliases: dict[str, exp.Expr] = field(default_factory=dict)
     _expanded: int = 0
+    _numbers: dict[tuple[object, ...], int] = field(default_factory=dict)  # Of the subqueries seen so far.
 
     def resolve(self, tree: exp.Expr, keys: Collection[exp.Expr] | None = None) -> exp.Expr:
         """A column goes before an alias of its name, except where only the group's `keys` are left of the columns."""
@@ -52,7 +53,7 @@ class Resolver:
         conditions = [] if clause is None else conjuncts(self.resolve(clause, keys))
         if len(conditions) > MAX_CONDITIONS:
             raise GeodistError(f"A clause may join {MAX_CONDITIONS} conditions with AND. List values with NOT IN.")
-        return list(map(without_truth_test, conditions))
+        return list(map(as_predicate, conditions))
 
     def row_conditions(self, clause: exp.Expr | None, place: str) -> list[exp.Expr]:
         conditions = self.conditions(clause)
@@ -122,11 +123,13 @@ class Resolver:
     def _subquery(
         self, kind: str, tree: exp.Expr, operands: list[exp.Expr], comparison: type[exp.Binary] = exp.EQ
     ) -> exp.Expr:
-        query, wanted = self.analyse(tree, self.scope), len(operands) or 1
+        if (key := (kind, tree.copy(), comparison)) not in self._numbers:
+            self.subqueries.append(Subquery(kind, self.analyse(tree, self.scope), comparison))
+            self._numbers[key] = len(self.subqueries) - 1
+        query, wanted = self.subqueries[self._numbers[key]].query, len(operands) or 1
         if kind != "exists" and len(query.items) != wanted:
             raise GeodistError(f"The subquery {to_sql(tree)[:200]!r} gives {len(query.items)} columns, not {wanted}.")
-        self.subqueries.append(Subquery(kind, query, comparison))
-        return subquery_call(len(self.subqueries) - 1, operands, query.outer)
+        return subquery_call(self._numbers[key], operands, query.outer)
 
     def _spell_out(self, window: exp.Window) -> None:
         """Fill in what it takes from the WINDOW clause."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from sqlglot import exp
 
@@ -10,12 +10,10 @@ from geodist.errors import GeodistError
 from geodist.expressions.syntax import arguments_of, call, function_name, to_sql
 from geodist.logical.nodes import Node
 from geodist.sql.parsing import unsupported
+from geodist.sql.planning.context import Planner
 from geodist.sql.planning.steps import as_columns, grouped
 from geodist.sql.query import Query, column, names_in
-from geodist.sql.trees import has_aggregate, has_window, is_group_aggregate, rewritten
-
-if TYPE_CHECKING:
-    from geodist.sql.planning.planner import Planner
+from geodist.sql.trees import has_aggregate, has_window, is_group_aggregate, or_zero, rewritten
 
 _COUNTS = {"count", "count_star", "approx_count_distinct", "regr_count", "entropy"}  # 0 over no rows; others are null.
 
@@ -25,7 +23,7 @@ class Groups(NamedTuple):
     query: Query  # What is left to do with them.
 
 
-def aggregate(planner: "Planner", plan: Node, query: Query, per: Sequence[str], may_be_absent: bool = False) -> Groups:
+def aggregate(planner: Planner, plan: Node, query: Query, per: Sequence[str], may_be_absent: bool = False) -> Groups:
     """Also groups by the columns `per`. If the group of no rows `may_be_absent`, its counts are read as 0."""
     written = [key.unnest() for key in query.keys or []]
     plan, trees = planner.prepare(plan, written)
@@ -42,7 +40,7 @@ def aggregate(planner: "Planner", plan: Node, query: Query, per: Sequence[str], 
                 calls[found] = planner.names.fresh(to_sql(found).replace('"', "")[:40])
             is_count = function_name(found.this if isinstance(found, exp.Filter) else found) in _COUNTS
             value = column(calls[found])
-            return call("coalesce", value, exp.Literal.number(0)) if is_count and may_be_absent else value
+            return or_zero(value) if is_count and may_be_absent else value
         if isinstance(node, exp.Column) and node.name not in query.outer:
             name = node.name.partition(" #")[0]
             raise GeodistError(f"The column {name!r} must be in GROUP BY, or inside an aggregate such as min.")

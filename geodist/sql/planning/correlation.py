@@ -2,21 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from sqlglot import exp
 
 from geodist.expressions.nodes import Reference
 from geodist.logical.join_nodes import CrossJoin, KeyJoin
-from geodist.logical.nodes import Node, NumberedRows, WithNumbers
+from geodist.logical.nodes import Node
 from geodist.sql.parsing import unsupported
+from geodist.sql.planning.context import Planner
 from geodist.sql.planning.joins import equality, join, reads_only
+from geodist.sql.planning.sources import plan_source
 from geodist.sql.planning.spatial_conditions import is_nearest
 from geodist.sql.planning.steps import adding, as_keys, bound, comparable, keeping
 from geodist.sql.query import Inner, Query, names_in
-
-if TYPE_CHECKING:
-    from geodist.sql.planning.planner import Planner
 
 
 class Linked(NamedTuple):
@@ -34,7 +33,7 @@ class Linked(NamedTuple):
         return KeyJoin(self.outer, results, how, None, self.outer_keys, self.inner_keys)
 
 
-def split(planner: "Planner", outer: Node, query: Query) -> tuple[Node, list[exp.Expr]]:
+def split(planner: Planner, outer: Node, query: Query) -> tuple[Node, list[exp.Expr]]:
     """The rows that a subquery starts from, whatever the outer row, and the conditions that tie them to it."""
     if not query.outer.issubset(outer.schema.names):
         raise unsupported("A subquery that reads columns of a query further out from this place")
@@ -44,12 +43,10 @@ def split(planner: "Planner", outer: Node, query: Query) -> tuple[Node, list[exp
     own = [condition for condition in conditions if reads_only(condition, source.names)]
     if any(is_nearest(condition) for condition in conditions if condition not in own):
         own = []  # The rows among which ST_KNN searches are filtered only after it.
-    return planner.source(source, own), [condition for condition in conditions if condition not in own]
+    return plan_source(planner, source, own), [condition for condition in conditions if condition not in own]
 
 
-def correlated(
-    planner: "Planner", outer: Node, query: Query, finish: Callable[[Linked], Node], reads: set[str]
-) -> Node:
+def correlated(planner: Planner, outer: Node, query: Query, finish: Callable[[Linked], Node], reads: set[str]) -> Node:
     """`finish` joins the results to the outer rows, of which it `reads` some columns.
 
     Equalities become keys. For any other tie, the outer rows are numbered and joined in, and the number is the key.
@@ -63,9 +60,9 @@ def correlated(
         keys = {planner.names.fresh("key"): bound(pair[1], inner) for pair in equal}
         return finish(Linked(outer, outer_keys, adding(inner, keys), tuple(keys)))
 
-    numbered = NumberedRows.of(outer, planner.names.fresh("row number"))
+    numbered = planner.numbered(outer)
     rows = join(planner, keeping(numbered, {numbered.number, *query.outer}), inner, "inner", ties)
     key = planner.names.fresh("key")
     rows = adding(rows, {key: Reference(rows.schema[numbered.number])})
     body = finish(Linked(numbered, (numbered.number,), rows, (key,)))
-    return WithNumbers(outer, body, numbered.number, frozenset(query.outer | reads), may_filter=True)
+    return numbered.filled(outer, body, query.outer | reads)

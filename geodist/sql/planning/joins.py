@@ -1,22 +1,20 @@
 """Plans the join of two inputs on any conditions."""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from sqlglot import exp
 
 from geodist.errors import GeodistError
 from geodist.expressions.syntax import call
 from geodist.logical.join_nodes import CrossJoin, KeyJoin, united
-from geodist.logical.nodes import Node, NumberedRows, WithNumbers
+from geodist.logical.nodes import Node
 from geodist.sql.parsing import unsupported
+from geodist.sql.planning.context import Planner
 from geodist.sql.planning.spatial_conditions import Spatial, is_nearest, spatial
-from geodist.sql.planning.spatial_joins import Equality, can_index, nearest_join, predicate_join
-from geodist.sql.planning.steps import as_keys, comparable, filtered, grouped, keeping, result_of
+from geodist.sql.planning.spatial_joins import can_index, nearest_join, predicate_join
+from geodist.sql.planning.steps import Equality, as_keys, comparable, filtered, grouped, keeping, result_of
 from geodist.sql.query import Names, has_subquery, names_in
-
-if TYPE_CHECKING:
-    from geodist.sql.planning.planner import Planner
 
 
 class Pairing(NamedTuple):
@@ -27,19 +25,20 @@ class Pairing(NamedTuple):
     only_inner: bool = False
 
 
-def join(planner: "Planner", left: Node, right: Node, how: str, conditions: Sequence[exp.Expr]) -> Node:
+def join(planner: Planner, left: Node, right: Node, how: str, conditions: Sequence[exp.Expr]) -> Node:
     """The result has the columns of both sides under their own names, and maybe more."""
     if how == "right":
         left, right, how = right, left, "left"
     nearest = [condition for condition in conditions if is_nearest(condition)]
     if nearest and how == "inner" and _is_between(spatial(nearest[0]), right, left):
         left, right = right, left
-    # To filter and then find the nearest is another question than to find the nearest and then filter.
-    on_right = [] if how == "outer" or nearest else [c for c in conditions if reads_only(c, right.schema.names)]
-    on_left = [c for c in conditions if how in ("inner", "semi") and reads_only(c, left.schema.names)]
-    on_left = [c for c in on_left if c not in on_right and c not in nearest]
-    left, right = planner.restrict(left, on_left), planner.restrict(right, on_right)
-    conditions = [c for c in conditions if c not in on_left and c not in on_right]
+    if how not in ("inner", "outer"):
+        # To filter and then find the nearest is another question than to find the nearest and then filter.
+        on_right = [] if nearest else [c for c in conditions if reads_only(c, right.schema.names)]
+        conditions = [c for c in conditions if c not in on_right]
+        on_left = [c for c in conditions if how == "semi" and reads_only(c, left.schema.names) and c not in nearest]
+        conditions = [c for c in conditions if c not in on_left]
+        left, right = planner.restrict(left, on_left), planner.restrict(right, on_right)
     if nearest and how != "inner" and (how == "outer" or not _is_between(spatial(nearest[0]), left, right)):
         raise unsupported("An outer join that keeps the unmatched rows of the second argument of ST_KNN")
 
@@ -82,7 +81,7 @@ def _is_between(found: Spatial | None, left: Node, right: Node) -> bool:
     return bool(sides) and all(names_in(tree) and reads_only(tree, side.schema.names) for tree, side in sides)
 
 
-def _pairing(planner: "Planner", left: Node, right: Node, conditions: Sequence[exp.Expr]) -> Pairing:
+def _pairing(planner: Planner, left: Node, right: Node, conditions: Sequence[exp.Expr]) -> Pairing:
     if nearest := next(filter(is_nearest, conditions), None):
         return _nearest(planner, left, right, nearest, [c for c in conditions if c is not nearest])
     equal, rest = [], []
@@ -108,7 +107,7 @@ def _pairing(planner: "Planner", left: Node, right: Node, conditions: Sequence[e
 
 
 def _spatial(
-    planner: "Planner", left: Node, right: Node, condition: exp.Expr, equal: list[Equality], rest: list[exp.Expr]
+    planner: Planner, left: Node, right: Node, condition: exp.Expr, equal: list[Equality], rest: list[exp.Expr]
 ) -> Pairing | None:
     if has_subquery(condition) or (written := spatial(condition)) is None:
         return None
@@ -137,7 +136,7 @@ def _equal_shapes(left: Node, right: Node, how: str, found: Spatial, equal: Sequ
     return united([keeping(indexed, columns), keeping(empty, columns)])
 
 
-def _nearest(planner: "Planner", left: Node, right: Node, condition: exp.Expr, rest: list[exp.Expr]) -> Pairing:
+def _nearest(planner: Planner, left: Node, right: Node, condition: exp.Expr, rest: list[exp.Expr]) -> Pairing:
     found = spatial(condition)
     if found is None or not _is_between(found, left, right):
         raise GeodistError("ST_KNN joins two tables, and takes a geometry from each.")
@@ -151,11 +150,11 @@ def _nearest(planner: "Planner", left: Node, right: Node, condition: exp.Expr, r
     return Pairing(build, rest)
 
 
-def _by_row_numbers(planner: "Planner", left: Node, right: Node, how: str, conditions: Sequence[exp.Expr]) -> Node:
+def _by_row_numbers(planner: Planner, left: Node, right: Node, how: str, conditions: Sequence[exp.Expr]) -> Node:
     """The inner join finds the pairs, and the rows' numbers then tell which rows are in none."""
-    used = frozenset(names_in(*conditions))
-    ours = NumberedRows.of(left, planner.names.fresh("row number"))
-    theirs = NumberedRows.of(right, planner.names.fresh("row number")) if how == "outer" else None
+    used = names_in(*conditions)
+    ours = planner.numbered(left)
+    theirs = planner.numbered(right) if how == "outer" else None
     pairs = join(planner, ours, theirs or right, "inner", conditions)
     number = (ours.number,)
     if how in ("semi", "anti"):
@@ -165,5 +164,5 @@ def _by_row_numbers(planner: "Planner", left: Node, right: Node, how: str, condi
     body: Node = KeyJoin(ours, pairs, "left" if theirs else how, None, number, number)
     if theirs:
         body = KeyJoin(body, theirs, "outer", None, (theirs.number,), (theirs.number,))
-        body = WithNumbers(right, body, theirs.number, used, may_filter=False)
-    return WithNumbers(left, body, ours.number, used, may_filter=theirs is None)
+        body = theirs.filled(right, body, used, may_filter=False)
+    return ours.filled(left, body, used, may_filter=theirs is None)

@@ -1,7 +1,6 @@
 """Plans all that follows GROUP BY: HAVING, windows, QUALIFY, the outputs, DISTINCT, ORDER BY and LIMIT."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
@@ -11,16 +10,14 @@ from geodist.logical.from_trees import dumped, dumps_in, sorted_by
 from geodist.logical.nodes import Limit, Node, Offset
 from geodist.partitioning.keyed import SortOrder
 from geodist.sql.planning.aggregation import restated
+from geodist.sql.planning.context import Planner
 from geodist.sql.planning.steps import as_columns, bound, filtered, grouped, keeping, projected
 from geodist.sql.planning.windows import row_number, windowed
 from geodist.sql.query import Names, Query, SortKey, column, names_in
 from geodist.sql.trees import compared, has_window, is_null, negated, rewritten
 
-if TYPE_CHECKING:
-    from geodist.sql.planning.planner import Planner
 
-
-def plan_outputs(planner: "Planner", plan: Node, query: Query, per: Sequence[str]) -> Node:
+def plan_outputs(planner: Planner, plan: Node, query: Query, per: Sequence[str]) -> Node:
     """As if the query ran once for each value of the columns `per`, which the result has too."""
     names = planner.names
     plan, query = _with_windows(planner, planner.restrict(plan, query.having), query, per)
@@ -58,7 +55,7 @@ def plan_outputs(planner: "Planner", plan: Node, query: Query, per: Sequence[str
     return projected(plan, {name: Reference(plan.schema[name]) for name in per} | outputs)
 
 
-def _with_windows(planner: "Planner", plan: Node, query: Query, per: Sequence[str]) -> tuple[Node, Query]:
+def _with_windows(planner: Planner, plan: Node, query: Query, per: Sequence[str]) -> tuple[Node, Query]:
     if not has_window(query.later_trees):
         if query.qualify:
             raise GeodistError("QUALIFY needs a window function. Use WHERE or HAVING.")

@@ -1,83 +1,101 @@
-"""Plans a FROM clause: each condition goes as far down as it can, and inner joins follow their conditions."""
+"""Plans a query's FROM clause. Its conditions choose the joins, and the others stand above them as filters."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 from sqlglot import exp
 
 from geodist.errors import GeodistError
-from geodist.logical.nodes import Node
+from geodist.logical.nodes import Node, Project
 from geodist.sql.parsing import unsupported
+from geodist.sql.planning.aggregation import aggregate
+from geodist.sql.planning.context import Planner
 from geodist.sql.planning.joins import is_indexed, join, reads_only
+from geodist.sql.planning.outputs import plan_outputs
 from geodist.sql.planning.set_operations import plan_set_operation
 from geodist.sql.planning.spatial_conditions import is_nearest, spatial
-from geodist.sql.planning.subqueries import lateral_join
-from geodist.sql.query import Inner, Joined, Leaf, Query, SetOperation, Source, early, names_in
-
-if TYPE_CHECKING:
-    from geodist.sql.planning.planner import Planner
+from geodist.sql.query import Inner, Joined, Leaf, Query, SetOperation, Source, names_in
 
 MAX_TABLES = 64
+MAX_STEPS = 20_000
 
 
-def plan_source(planner: "Planner", source: Source, conditions: Sequence[exp.Expr]) -> Node:
+def plan_select(planner: Planner, query: Query) -> Node:
+    """A query that is read several times is one node, under a projection that keeps later steps from merging in."""
+    if query not in planner.planned:
+        plan = finish(planner, plan_source(planner, query.source, query.where), query, ())
+        planner.planned[query] = Project.selecting(plan, plan.schema.names) if query.is_repeated else plan
+    return planner.planned[query]
+
+
+def finish(planner: Planner, rows: Node, query: Query, per: Sequence[str]) -> Node:
+    """All that follows FROM and WHERE, for each value of the columns `per`."""
+    if query.keys is not None:
+        rows, query = aggregate(planner, rows, query, per)
+    return plan_outputs(planner, rows, query, per)
+
+
+def plan_source(planner: Planner, source: Source, conditions: Sequence[exp.Expr]) -> Node:
+    planner.steps += 1
+    if planner.steps > MAX_STEPS:
+        raise GeodistError("The statement has too many subqueries. Store a part of it with db.create_table.")
+    if isinstance(source, Inner):
+        _require_own(source.conditions, source.names)
+        source, conditions = replace(source, conditions=[]), [*source.conditions, *conditions]
+    used = set[exp.Expr]()
+    plan = _joined(planner, source, conditions, used)
+    return planner.restrict(plan, [condition for condition in conditions if condition not in used])
+
+
+def _joined(planner: Planner, source: Source, offered: Sequence[exp.Expr], used: set[exp.Expr]) -> Node:
+    """Adds those of the offered conditions that become its joins to `used`."""
+
+    def side(part: Source, conditions: Sequence[exp.Expr], may_get_nulls: bool = False) -> Node:
+        # The rows among which ST_KNN searches are filtered only after it.
+        is_searched = part.names & _searched([c for c in conditions if not reads_only(c, part.names)])
+        return _joined(planner, part, [] if may_get_nulls or is_searched else offered, used)
+
     match source:
+        case Inner(conditions=[]):
+            if len(source.sources) > MAX_TABLES:
+                raise GeodistError(
+                    f"One FROM clause may join {MAX_TABLES} tables. Store a part of it with db.create_table."
+                )
+            offered = [condition for condition in offered if reads_only(condition, source.names)]
+            return _inner(planner, [side(part, offered) for part in source.sources], offered, used)
+        case Inner():
+            _require_own(source.conditions, source.names)
+            plan = _joined(planner, replace(source, conditions=[]), [*source.conditions, *offered], used)
+            return planner.restrict(plan, [condition for condition in source.conditions if condition not in used])
+        case Joined(how=how, conditions=on):
+            _require_own(on, source.left.names | source.right.names)
+            left = side(source.left, on, how in ("right", "outer"))
+            if source.is_lateral:
+                assert isinstance(source.right, Query)
+                return planner.unnest.lateral(planner, left, source.right, how, on)
+            return join(planner, left, side(source.right, on, how in ("left", "outer")), how, on)
         case Leaf():
-            return planner.restrict(source.plan, conditions)
+            plan = source.plan
         case Query():
             if source.outer:
                 raise unsupported("A subquery in FROM that reads columns of a query further out")
-            return planner.restrict(planner.query(source), conditions)
+            plan = plan_select(planner, source)
         case SetOperation():
-            operands = [planner.query(operand) for operand in source.operands]
-            return planner.restrict(plan_set_operation(source, operands, planner.names), conditions)
-        case Inner():
-            return _inner(planner, source.sources, [*source.conditions, *conditions])
-        case Joined():
-            return _joined(planner, source, conditions)
+            plan = plan_set_operation(source, [plan_select(planner, each) for each in source.operands], planner.names)
+    planner.tables.add(plan)
+    return plan
 
 
-def _joined(planner: "Planner", source: Joined, conditions: Sequence[exp.Expr]) -> Node:
-    _require_own(source.conditions, source.left.names | source.right.names)
-    searched = _searched(source.conditions)
-
-    def before_the_join(side: Source, may_get_nulls: bool) -> list[exp.Expr]:
-        if may_get_nulls or side.names & searched:
-            return []
-        return [c for c in conditions if names_in(c) and reads_only(c, side.names)]
-
-    on_left = before_the_join(source.left, source.how in ("right", "outer"))
-    on_right = before_the_join(source.right, source.how in ("left", "outer"))
-    later = [c for c in conditions if c not in on_left and c not in on_right]
-    left = plan_source(planner, source.left, early(on_left))
-    if source.is_lateral:
-        assert isinstance(source.right, Query)
-        joined = lateral_join(planner, left, source.right, source.how, source.conditions)
-        return planner.recheck(planner.restrict(joined, [*on_right, *later]), on_left)
-    right = plan_source(planner, source.right, early(on_right))
-    joined = join(planner, left, right, source.how, source.conditions)
-    return planner.restrict(joined, [c for c in conditions if c in later or c in planner.unchecked])
-
-
-def _inner(planner: "Planner", sources: Sequence[Source], conditions: list[exp.Expr]) -> Node:
-    _require_own(conditions, set().union(*(source.names for source in sources)))
-    if len(sources) > MAX_TABLES:
-        raise GeodistError(f"One FROM clause may join {MAX_TABLES} tables. Store a part of it with db.create_table.")
-    parts, written = [], conditions
-    for source in sources:
-        # The rows among which ST_KNN searches are filtered only after it.
-        spanning = [c for c in conditions if not reads_only(c, source.names)]
-        own = [] if source.names & _searched(spanning) else [c for c in conditions if c not in spanning]
-        parts.append(plan_source(planner, source, early(own)))
-        conditions = [c for c in conditions if c not in own]
+def _inner(planner: Planner, parts: list[Node], conditions: list[exp.Expr], used: set[exp.Expr]) -> Node:
     while len(parts) > 1:
+        conditions = [condition for condition in conditions if condition not in used]
         left, right = _next_pair(parts, conditions)
         names = {*left.schema.names, *right.schema.names}
-        ready = [c for c in conditions if reads_only(c, names)]
-        conditions = [c for c in conditions if c not in ready]
-        joined = join(planner, left, right, "inner", ready)
+        ties = [c for c in conditions if reads_only(c, names) and is_indexed(c, left, right)]
+        used.update(ties)
+        joined = join(planner, left, right, "inner", ties)
         parts = [joined if part is left else part for part in parts if part is not right]
-    return planner.recheck(parts[0], written)
+    return parts[0]
 
 
 def _next_pair(parts: list[Node], conditions: list[exp.Expr]) -> tuple[Node, Node]:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from sqlglot import exp
 
-from geodist.expressions.syntax import arguments_of, function_name
-from geodist.geometry.joins.predicates import PREDICATES, converse
+from geodist.expressions.syntax import arguments_of, call, function_name
+from geodist.geometry.joins.predicates import converse
+from geodist.logical.rules.index_geometry import ST_PREDICATES
 from geodist.sql.trees import compared
 
-_PREDICATES = {"st_" + predicate.replace("_", ""): predicate for predicate in PREDICATES}
 _MEETING = re.compile("(.|.{3,4})?[T012]")  # A DE-9IM pattern in which interiors or boundaries meet.
 
 
@@ -38,16 +38,12 @@ def spatial(condition: exp.Expr) -> Spatial | None:
     if isinstance(condition, exp.Between) and not condition.args.get("symmetric"):
         return spatial(compared(exp.LTE, condition.this, condition.args["high"]))
     if isinstance(condition, exp.Or):
-        return _any_of([part.unnest() for part in condition.flatten()])
-    if isinstance(condition, exp.Not):
-        negated = condition.this.unnest()
-        if function_name(negated) == "st_disjoint" and len(shapes := _arguments(negated)) == 2:
-            return Spatial("intersects", shapes[0], shapes[1])
+        return _any_of([as_predicate(part.unnest()) for part in condition.flatten()])
     if not isinstance(condition, exp.Func):
         return None
     match function_name(condition), _arguments(condition):
-        case str(name), [first, second] if name in _PREDICATES:
-            return Spatial(_PREDICATES[name], first, second)
+        case str(name), [first, second] if name in ST_PREDICATES:
+            return Spatial(ST_PREDICATES[name], first, second)
         case "st_dwithin", [first, second, distance]:
             return Spatial("dwithin", first, second, (distance,))
         case "st_relate", [first, second, pattern] if pattern.is_string and _MEETING.match(pattern.name):
@@ -71,11 +67,13 @@ def _any_of(conditions: list[exp.Expr]) -> Spatial | None:
     return _meeting(meeting[0].first, meeting[0].second)
 
 
-def without_truth_test(condition: exp.Expr) -> exp.Expr:
-    """To keep the rows where a predicate `= true` or `IS TRUE` is to keep those where it holds."""
+def as_predicate(condition: exp.Expr) -> exp.Expr:
+    """A bare predicate keeps the same rows as one with `= true` or `IS TRUE`, or as the negation of its opposite."""
     is_test = isinstance(condition, exp.EQ | exp.Is) and not condition.args.get("negate")
-    if is_test and condition.expression.unnest() == exp.true() and spatial(tested := condition.this.unnest()):
-        return tested  # type: ignore[no-any-return]
+    if is_test and condition.expression.unnest() == exp.true():
+        return tested if spatial(tested := as_predicate(condition.this.unnest())) else condition
+    if isinstance(condition, exp.Not) and function_name(negated := condition.this.unnest()) == "st_disjoint":
+        return call("ST_Intersects", *shapes) if len(shapes := _arguments(negated)) == 2 else condition
     return condition
 
 
@@ -83,5 +81,5 @@ def is_nearest(condition: exp.Expr) -> bool:
     return isinstance(condition, exp.Anonymous) and (found := spatial(condition)) is not None and found[0] == "nearest"
 
 
-def _arguments(call: exp.Expr) -> list[exp.Expr]:
-    return [argument.unnest() for argument in arguments_of(call)]
+def _arguments(function: exp.Expr) -> list[exp.Expr]:
+    return [argument.unnest() for argument in arguments_of(function)]

@@ -15,56 +15,51 @@ from geodist.expressions.binding.placing import Geodesic, Geography, Unitless, a
 from geodist.expressions.nodes import Constant, Expression, Reference
 from geodist.expressions.syntax import call, function_name
 from geodist.geometry.crs import Crs, require_same_crs
-from geodist.geometry.extents import extent_of
 from geodist.geometry.globe.antimeridian import is_geographic
 from geodist.geometry.globe.geography import TOUCHING
 from geodist.geometry.joins.nearest import MAX_K
 from geodist.geometry.schema import Schema
 from geodist.geometry.units import Distance, is_lonlat, parse_distance, unit_distance
-from geodist.geometry.wkb import survey
-from geodist.logical.nodes import Filter, GeometryFilter, Limit, Node, Project, Rows, Single, Sort
+from geodist.logical.nodes import Filter, Limit, Node, Project, Rows, Single, Sort
 from geodist.logical.spatial_nodes import CastToGeography, NearestJoin, PredicateJoin
 from geodist.operators.joins.spatial import Reach
 from geodist.partitioning.base import whole_number
 from geodist.partitioning.keys import kind_of
 from geodist.sql.planning.spatial_conditions import Spatial, spatial
-from geodist.sql.planning.steps import adding, bound, constant, filtered, result_of, value_of
+from geodist.sql.planning.steps import Equality, adding, bound, constant, filtered, result_of, value_of
 from geodist.sql.query import Names, column, names_in
 from geodist.sql.trees import case, compared
-
-Equality = tuple[exp.Expr, exp.Expr]
 
 _SLACK = 1 + 1e-9  # A search for candidates must not lose a pair to rounding.
 
 
-def indexed_filter(plan: Node, condition: exp.Expr, names: Names) -> Node | None:
-    """A predicate between rows and a constant, which passes over the slots that lie elsewhere."""
+def near_constant(plan: Node, condition: exp.Expr, names: Names) -> Node | None:
+    """A distance to a constant geometry is a join with that one row, which passes over the slots that lie elsewhere."""
     found = spatial(condition)
-    if found is None or found.predicate == "nearest" or names_in(*found.options):
+    if found is None or found.predicate not in ("dwithin", "intersects") or names_in(*found.options):
         return None
     found = found if names_in(found.first) else found.swapped()
     if not names_in(found.first) or names_in(found.second):
         return None
+    is_geography = isinstance(result_of(found.first, plan), Geography)
+    if found.predicate == "intersects" and not (is_geography or found.second.find(exp.Cast)):
+        return None
     shape = constant(_as_geometry(found.second, plan))
     if not shape.result.is_geometry or shape.value.null_count or not can_index(found, plan):
         return None
-    if isinstance(shape.result, Geography) or isinstance(result_of(found.first, plan), Geography):
+    if is_geography or isinstance(shape.result, Geography):
         found = _on_the_globe(found)
         shape = constant(found.second)
-    if found.predicate == "equals" and extent_of(survey(shape.value).boxes) is None:
-        return None  # Empty geometries are equal, and no index holds them.
+    if found.predicate != "dwithin":
+        return None
     rows = _activated(plan, found.first, shape.result.crs, found.predicate, names)
     crs = rows.schema.crs
     require_same_crs(crs, shape.result.crs or crs, "the table", "the geometry")
     check_adopted_crs(shape, crs)
-    shape = cast(Constant, adopted(shape, crs))
-    if found.predicate == "dwithin":
-        other = replace(shape.result, name=names.fresh("constant"), crs=crs)
-        values = Rows(Schema((other,), other.name), pa.table({other.name: shape.value}))
-        near = found._replace(first=column(rows.geometry), second=column(other.name))
-        rows = predicate_join(rows, values, "semi", near, (), names)
-    else:
-        rows = GeometryFilter(rows, shape.value[0].as_py(), found.predicate)
+    other = replace(shape.result, name=names.fresh("constant"), crs=crs)
+    values = Rows(Schema((other,), other.name), pa.table({other.name: cast(Constant, adopted(shape, crs)).value}))
+    near = found._replace(first=column(rows.geometry), second=column(other.name))
+    rows = predicate_join(rows, values, "semi", near, (), names)
     return rows if found.is_exact else filtered(rows, condition)
 
 

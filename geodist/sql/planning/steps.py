@@ -84,6 +84,11 @@ def keeping(plan: Node, names: Iterable[str]) -> Node:
     return projected(plan, {column.name: Reference(column) for column in plan.schema.keeping(set(names)).columns})
 
 
+def same_columns(plan: Node, model: Node) -> Node:
+    """Those of the model, with the same active geometry."""
+    return projected(plan, {name: Reference(plan.schema[name]) for name in model.schema.names}, model.schema.geometry)
+
+
 def adding(plan: Node, added: Mapping[str, Expression], active: str | None = None) -> Node:
     return projected(plan, {**{column.name: Reference(column) for column in plan.schema.columns}, **added}, active)
 
