@@ -19,6 +19,7 @@ class Writer:
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.pick = self.random.choice
+        self.tables = ["a", "b", "c"]
         self.aliases = (f"r{number}" for number in count())
 
     def chance(self, share):
@@ -67,7 +68,7 @@ class Writer:
         alias = next(self.aliases)
         conditions = [self.tie(outer, alias)] * self.chance(0.6)
         conditions += [self.condition([alias, *outer * self.chance(0.2)], depth)] * self.chance(0.5)
-        return alias, f"FROM {self.pick('abc')} {alias} WHERE {' AND '.join(conditions) or 'true'}"
+        return alias, f"FROM {self.pick(self.tables)} {alias} WHERE {' AND '.join(conditions) or 'true'}"
 
     def scalar(self, outer, depth):
         alias, rows = self.inner_rows(outer, depth)
@@ -90,7 +91,8 @@ class Writer:
     def aggregate(self, tables):
         value = self.number(tables)
         calls = ["count(*)", f"count({value})", f"count(DISTINCT {value})", f"sum({value})", f"min({value})"]
-        return self.pick([*calls, f"max({value}) FILTER (WHERE {self.condition(tables)})"])
+        filtered = self.pick([f"max({value})", f"count(DISTINCT {value})", f"sum(DISTINCT {value})"])
+        return self.pick([*calls, f"sum(DISTINCT {value})", f"{filtered} FILTER (WHERE {self.condition(tables)})"])
 
     def window(self, tables):
         keys = self.pick(["", f"PARTITION BY {self.number(tables)}", f"PARTITION BY {self.pick(tables)}.t"])
@@ -105,7 +107,7 @@ class Writer:
         alias = next(self.aliases)
         return (
             alias,
-            f"{f'({self.query(depth - 1).text})' if depth and self.chance(0.25) else self.pick('abc')} {alias}",
+            f"{f'({self.query(depth - 1).text})' if depth and self.chance(0.25) else self.pick(self.tables)} {alias}",
         )
 
     def select(self, depth):
@@ -148,6 +150,30 @@ class Writer:
         order = ", ".join(f"{position} {self.direction()}" for position in self.random.sample(range(1, 5), 4))
         limit = self.pick(["", "LIMIT 7", "LIMIT 9 OFFSET 4", "OFFSET 11"])
         return Query(f"{text} ORDER BY {order} {limit}", True)
+
+    def with_ctes(self):
+        """Each is mostly read several times, also by the later ones and in subqueries."""
+        definitions = []
+        for name in ("x", "y")[: self.pick([1, 2])]:
+            definitions.append(f"{name} AS ({self.query(0).text})")
+            self.tables += [name] * 5
+        text, is_ordered = self.query(1)
+        return Query(f"WITH {', '.join(definitions)} SELECT * FROM ({text})", is_ordered)
+
+    def many_joins(self):
+        """Also of the tables big and tiny, so that the written order is seldom the best."""
+        first, *others = self.random.sample(["a", "b", "big", "tiny"], self.pick([3, 4]))
+        source, tables = first, [first]
+        for name in others:
+            other, join = self.pick(tables), self.pick([*["JOIN"] * 6, "LEFT JOIN", "SEMI JOIN", "ANTI JOIN"])
+            ties = [f"{other}.k = {name}.id", f"{other}.id = {name}.id", f"{other}.v = {name}.v"]
+            source += (
+                f" {join} {name} ON {self.pick(ties)}{f' AND {self.pick(tables)}.k = {name}.k' * self.chance(0.2)}"
+            )
+            tables += [name] * (join in ("JOIN", "LEFT JOIN"))
+        conditions = [self.condition([self.pick(tables)], self.pick([0, 0, 1])) for _ in range(self.pick([0, 1, 2]))]
+        outputs = [self.aggregate(tables) for _ in range(3)] if self.chance(0.5) else [f"{t}.id" for t in tables]
+        return Query(f"SELECT {', '.join(outputs)} FROM {source} WHERE {' AND '.join(conditions) or 'true'}", False)
 
 
 def random_query(seed):

@@ -50,8 +50,9 @@ class _JoinGraph:
 
     @property
     def is_tree(self) -> bool:
-        """Whether each join ties just two tables together, so that the joins can run in any order."""
-        return all(len({column.table for column in side}) == 1 for edge in self.edges for side in edge[1:])
+        """Whether each join ties just two tables together, by different columns, so that they can run in any order."""
+        sides = [side for edge in self.edges for side in edge[1:]]
+        return all(len({column.table for column in side}) == 1 and len(set(side)) == len(side) for side in sides)
 
 
 def order_joins(node: Node) -> Node:

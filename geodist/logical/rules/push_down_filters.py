@@ -83,9 +83,11 @@ def _sunk_join(join: Node, closed: Container[Node]) -> Node:
         return join
     reads = join.left_on if isinstance(join, KeyJoin) else [join.left.geometry]
     path = path_below_joins(join.left, reads, closed, lambda node: not is_semi_join(node))
-    if not path.steps or estimate(join.left).rows < _LEAST_SHARE * estimate(path.end).rows:
-        return join
     keys = tuple(path.names[name] for name in reads)
+    if not path.steps or len(set(keys)) < len(keys):
+        return join
+    if estimate(join.left).rows < _LEAST_SHARE * estimate(path.end).rows:
+        return join
     if isinstance(join, KeyJoin):
         return path.rebuilt(replace(join, left=path.end, left_on=keys))
     return path.rebuilt(Project.using(path.end, keys[0], lambda rows: replace(join, left=rows)))

@@ -34,7 +34,7 @@ def plan_set_operation(operation: SetOperation, operands: list[Node], names: Nam
     if not operation.distinct:
         # The nth of some equal rows on one side meets the nth on the other.
         nth = names.fresh("repeat")
-        plans = [windowed(plan, {nth: row_number(keys, [])}, names) for plan in plans]
+        plans = [keeping(windowed(plan, {nth: row_number(keys, [])}, names), [*keys, nth]) for plan in plans]
         keys.append(nth)
     side, in_left, in_right = (names.fresh(word) for word in ("is left", "in left", "in right"))
     marked = [adding(plan, {side: constant(exp.convert(plan is plans[0]))}) for plan in plans]
