@@ -11,7 +11,7 @@ from geodist.errors import GeodistError, explained, unknown
 from geodist.expressions.binding.placing import Unitless, marked
 from geodist.geometry.crs import require_same_crs
 from geodist.geometry.schema import Column, Schema
-from geodist.logical.nodes import Node
+from geodist.logical.nodes import Node, named
 from geodist.partitioning.keys import require_comparable
 from geodist.values.types import HUGEINT, INTERVAL, NANOSECONDS, public_type
 
@@ -69,9 +69,9 @@ class Join(Node):
         # A row from the right alone brings its own value for a shared key.
         widened = self.shared_keys if self.how in ("right", "outer") else ()
         columns = [common_column(c, right[c.name]) if c.name in widened else c for c in left.columns]
-        columns += [replace(right[source], name=name) for name, source in self.right_columns.items()]
+        columns += [named(right[source], name) for name, source in self.right_columns.items()]
         has_blanks = self.how not in ("inner", "semi", "anti")
-        return tuple(replace(column, may_be_null=True) if has_blanks else column for column in columns)
+        return tuple(replace(c, may_be_null=True) if has_blanks and not c.may_be_null else c for c in columns)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

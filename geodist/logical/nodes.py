@@ -150,7 +150,7 @@ class Project(Node):
 
     def derive_schema(self) -> Schema:
         _require_columns(self.input, (c for expression in self.outputs.values() for c in expression.columns()))
-        columns = tuple(replace(expression.result, name=name) for name, expression in self.outputs.items())
+        columns = tuple(named(expression.result, name) for name, expression in self.outputs.items())
         geometries, before = [c.name for c in columns if c.is_geometry], self.input.schema.geometry
         preferred = [name for name in (self.active, before, self.new_names.get(before or "")) if name in geometries]
         return Schema(columns, next(iter(preferred + geometries), None))
@@ -396,7 +396,12 @@ class Group(Node):
         return Schema(self.grouping.outputs, geometry if geometry in [c.name for c in self.grouping.keys] else None)
 
 
+def named(column: Column, name: str) -> Column:
+    """Most columns pass through a step as they are, and to copy each would be most of a wide plan's cost."""
+    return column if column.name == name else replace(column, name=name)
+
+
 def _require_columns(input: Node, columns: Iterable[Column]) -> None:
     for column in columns:
-        if input.schema[column.name] != column:
+        if (own := input.schema[column.name]) is not column and own != column:
             raise GeodistError(f"The column {column.name!r} has changed its type or CRS since this query was built.")

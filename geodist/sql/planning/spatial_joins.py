@@ -56,8 +56,9 @@ def near_constant(plan: Node, condition: exp.Expr, names: Names) -> Node | None:
     crs = rows.schema.crs
     require_same_crs(crs, shape.result.crs or crs, "the table", "the geometry")
     check_adopted_crs(shape, crs)
+    shape = cast(Constant, adopted(shape, crs))
     other = replace(shape.result, name=names.fresh("constant"), crs=crs)
-    values = Rows(Schema((other,), other.name), pa.table({other.name: cast(Constant, adopted(shape, crs)).value}))
+    values = Rows(Schema((other,), other.name), pa.table({other.name: shape.value}))
     near = found._replace(first=column(rows.geometry), second=column(other.name))
     rows = predicate_join(rows, values, "semi", near, (), names)
     return rows if found.is_exact else filtered(rows, condition)
