@@ -176,3 +176,12 @@ def test_a_long_stage_on_threads_lets_other_queries_in():
             is_answered.set()
             long.result()
         assert any(waits)
+
+
+def test_a_join_of_stored_tables_imports_no_heavy_library(db):
+    db.create_table("t", frame(shapely.points(range(9), 0)))
+    code = (
+        "import sys, geodist as gd; t = gd.connect(sys.argv[1])['t']; "
+        "print(t.sjoin(t).count(), {'pandas', 'distributed', 'duckdb', 'pyogrio'} & set(sys.modules))"
+    )
+    assert subprocess.run([sys.executable, "-c", code, db.path], capture_output=True, text=True).stdout == "9 set()\n"

@@ -77,6 +77,7 @@ def test_a_second_client_finds_it_warm_and_sees_another_writer(client, tmp_path)
     def plugins():
         return [n for names in client.run(lambda dask_worker: [*dask_worker.plugins]).values() for n in names]
 
+    gd.connect(cluster=client).close()  # One plugin stays on the scheduler for good.
     before = plugins(), set(client.cluster.scheduler.plugins)
     with gd.connect(tmp_path / "db", cluster=client) as db:
         db.create_table("t", pa.table({"k": range(9000)}), partition=gd.Replicated())

@@ -15,7 +15,8 @@ from geodist.kernels.jit import Floats, Longs
 
 # WKB's type codes. Z adds 1000 and M 2000.
 POINT, LINE, POLYGON, MULTI, COLLECTION, FLAVOUR = 1, 2, 3, 3, 7, 1000
-_NO_BYTES = pa.scalar(b"", WKB)
+# Not through pa.scalar, which imports pandas and so slows every start.
+_NO_BYTES = pa.Array.from_buffers(WKB, 1, [None, pa.py_buffer(bytes(16)), pa.py_buffer(b"")])[0]
 
 
 def points(x: Floats, y: Floats, z: Floats | None = None) -> pa.Array:
