@@ -32,6 +32,7 @@ class Settings:
     in_memory_shuffle_bytes: int | None = None  # By default it follows from the memory limit.
     one_round_segments: int = 500_000  # Each segment is a read of its own, so a larger shuffle takes two rounds.
     direct_dependencies: int = 64  # Between the tasks that write and read an exchange. More go through an index task.
+    nested_operators: int = 32  # Rows that have come through more in one task are set aside before the next.
 
     # Sorts and aggregates.
     top_rows: int = 100_000  # A higher limit follows a full sort, which runs on all workers.

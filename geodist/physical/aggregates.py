@@ -14,7 +14,7 @@ from geodist.operators.ordering import Pick
 from geodist.partitioning.keyed import Hash, KeyPartitioning
 from geodist.partitioning.keys import kind_of
 from geodist.partitioning.round_robin import RoundRobin
-from geodist.physical.exchanges import materialize, repartition
+from geodist.physical.exchanges import materialize, repartition, shallow
 from geodist.physical.plan import EVERYWHERE, Partition, PhysicalPlan, by_slot, chained, one_partition
 from geodist.physical.planning import Planner, after_probe, count_rows
 from geodist.physical.unions import settled_parts, with_unions
@@ -56,6 +56,8 @@ async def _aggregated(plan: PhysicalPlan, schema: Schema, grouping: Grouping, pl
         row = pa.table(dict.fromkeys(grouping.aggregates, pa.array([sum(await count_rows(plan))])))
         count = Partition(Emit(row), 0, False, 1, row.nbytes, EVERYWHERE)
         return PhysicalPlan([count], 1, None, True, "Count", (plan,), is_exact=True, is_boundary=not plan.is_exact)
+    if grouping.inputs:
+        plan = await shallow(plan, schema, planner)
     in_parts = grouping.has_parts
     names = [key.name for key in grouping.keys]
     hashable = [key.name for key in grouping.keys if kind_of(key.type)]

@@ -18,6 +18,7 @@ from geodist.operators.shuffle.exchange import Buckets, ReadExchange, in_batches
 from geodist.operators.shuffle.relaying import ByNotedBucket, NoteBuckets, with_buckets
 from geodist.operators.sinks import Sample, Spilled, spill_bytes
 from geodist.partitioning.base import Partitioning
+from geodist.partitioning.keyed import KeyPartitioning
 from geodist.physical.plan import Exchange, Partition, PhysicalPlan, merged
 from geodist.physical.planning import Planner, Probe, after_probe, ask, together
 from geodist.settings import settings
@@ -53,6 +54,15 @@ async def materialize(plan: PhysicalPlan, schema: Schema) -> PhysicalPlan:
 
 async def stored(plan: PhysicalPlan, schema: Schema) -> PhysicalPlan:
     return plan if plan.is_stored else await materialize(plan, schema)
+
+
+async def shallow(plan: PhysicalPlan, schema: Schema, planner: Planner) -> PhysicalPlan:
+    """Operators are pickled and run recursively, so a long chain of joins or aggregates is computed in sections."""
+    if plan.nesting <= settings.nested_operators or plan.is_stored:
+        return plan
+    if isinstance(keyed := plan.partitioning, KeyPartitioning) and set(keyed.keys) <= set(schema.names):
+        return await routed(plan, schema, keyed, planner)  # A join may rely on its slots.
+    return await materialize(plan, schema)
 
 
 async def repartition(inputs: Inputs, partitioning: Partitioning, planner: Planner) -> list[PhysicalPlan]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from geodist.batches.sizes import bounded, weight
@@ -64,6 +65,11 @@ class PhysicalPlan:
     @property
     def extent(self) -> Extent:
         return union(partition.extent for partition in self.home)
+
+    @cached_property
+    def nesting(self) -> int:
+        """How many nodes deep a partition's operator is."""
+        return 0 if self.exchange else 1 + max((input.nesting for input in self.inputs), default=0)
 
     def then(self, step: Step, description: str, partitions: Sequence[Partition] | None = None) -> "PhysicalPlan":
         """A node that applies a step to all partitions, or to those given, and drops the rest."""

@@ -7,7 +7,7 @@ from geodist.operators.windows import ComputeWindows
 from geodist.partitioning.keyed import Hash, KeyPartitioning
 from geodist.partitioning.keys import kind_of
 from geodist.partitioning.round_robin import RoundRobin
-from geodist.physical.exchanges import repartition
+from geodist.physical.exchanges import repartition, shallow
 from geodist.physical.plan import PhysicalPlan, by_slot, chained, one_partition
 from geodist.physical.planning import Planner
 
@@ -17,7 +17,7 @@ async def plan_window(node: Window, needed: frozenset[str], planner: Planner) ->
     if not calls:
         return await planner.plan(node.input, needed)
     schema = node.input.schema.keeping(needed.union(node.keys, *(call.names for call in calls.values())))
-    plan = await planner.plan(node.input, schema.names)
+    plan = await shallow(await planner.plan(node.input, schema.names), schema, planner)
     is_local = isinstance(plan.partitioning, KeyPartitioning) and set(plan.partitioning.keys) <= set(node.keys)
     if not is_local:
         hashable = [key for key in node.keys if kind_of(schema[key].type)]

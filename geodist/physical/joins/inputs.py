@@ -10,7 +10,7 @@ from geodist.operators.columns import Cast
 from geodist.operators.joins.side import JoinSide, Unpaired
 from geodist.operators.shuffle.exchange import ReadExchange
 from geodist.partitioning.replicated import Replicated
-from geodist.physical.exchanges import stored
+from geodist.physical.exchanges import shallow, stored
 from geodist.physical.plan import Partition, PhysicalPlan, merged
 from geodist.physical.planning import Planner, together
 
@@ -77,6 +77,7 @@ async def plan_inputs(
         sides.append(JoinSide(keys[number], outputs, alone, outputs | shared, nulls, number == 0, geometry))
     sizing = planner.sizing()
     plans = await together(*(sizing.plan(node, schema.names) for node, schema in zip(nodes, schemas, strict=True)))
+    plans = [await shallow(plan, schema, sizing) for plan, schema in zip(plans, schemas, strict=True)]
     return list(map(JoinInput, plans, schemas, sides))
 
 
