@@ -4,7 +4,7 @@ Dask orders the tasks, moves their results, and runs them again after a death. W
 only prefers the holder of its slot, so Dask also steals. This module adds what Dask lacks:
 
 - Standby workers, replicas and unhealthy workers: tasks are restricted strictly to the others.
-- Redundancy: the graph is submitted several times, to different workers, and the first result counts.
+- Redundancy: each task is submitted several times, to different workers, and the first result counts.
 - A lost, frozen or silent worker: what depends on it is submitted again, to the others.
 """
 
@@ -65,6 +65,7 @@ class GraphRun:
         self._spares = {member.address for member in view.members.values() if member.is_standby}
         self._serials = count()
         self._attempts: dict[Key, list[_Attempt]] = {key: [] for key in graph.nodes}
+        self._unsent = set(graph.nodes)
         self._missing = set(graph.outputs)
         self._results: dict[Key, Any] = {}
         self._unfetched: list[_Attempt] = []
@@ -77,8 +78,9 @@ class GraphRun:
     async def run(self) -> dict[Key, Any]:
         next_look, is_late = time.monotonic() + TICK, False  # A short graph spends nothing on watching.
         try:
-            await self._start()
             while self._missing:
+                if self._unsent:
+                    await self._submit_ready()
                 with suppress(TimeoutError):
                     async with asyncio.timeout(next_look - time.monotonic()):
                         await self._changed.wait()
@@ -96,22 +98,26 @@ class GraphRun:
 
     # Submitting.
 
-    async def _start(self) -> None:
+    async def _submit_ready(self) -> None:
+        """With redundancy, a task waits here for its inputs, so that all its copies read those that were first."""
         await self._require_workers()
-        attempts = first = self._new_attempts({}, 0)
+        nodes, ready = self._graph.nodes, self._unsent
+        finished = {attempt.node: attempt for attempt in self._all_attempts() if attempt.is_finished}
+        if self._copies > 1:
+            ready = {key for key in ready if all(each in finished for each in nodes[key].dependencies)}
+        attempts = self._new_attempts(ready, finished, 0)
         for copy in range(1, self._copies):
-            nodes = self._graph.nodes
-            single = {a.node: a for a in first if not nodes[a.node].is_repeatable or len(nodes[a.node].workers) <= copy}
-            attempts = attempts + self._new_attempts(single, copy)
+            repeated = {key for key in ready if nodes[key].is_repeatable and len(nodes[key].workers) > copy}
+            attempts += self._new_attempts(repeated, finished, copy)
         self._submit(attempts)
 
     async def _require_workers(self) -> None:
         if not self._is_bound and all(member.health == "frozen" for member in self._view.members.values()):
             await self._view.living()
 
-    def _new_attempts(self, kept: dict[Key, _Attempt], copy: int) -> list[_Attempt]:
-        """For the missing outputs and all that they need, apart from what is kept."""
-        nodes, needed = self._graph.nodes, self._missing - kept.keys()
+    def _new_attempts(self, wanted: set[Key], kept: dict[Key, _Attempt], copy: int) -> list[_Attempt]:
+        """For these nodes and all that they need, apart from what is kept."""
+        nodes, needed = self._graph.nodes, wanted - kept.keys()
         for key in reversed(nodes):
             if key in needed:
                 needed.update(dependency for dependency in nodes[key].dependencies if dependency not in kept)
@@ -157,6 +163,7 @@ class GraphRun:
         for attempt, future in zip(attempts, futures, strict=True):
             attempt.future, attempt.watcher = future, self._view.in_background(self._watch(attempt))
             self._attempts[attempt.node].append(attempt)
+            self._unsent.discard(attempt.node)
 
     # Collecting.
 
@@ -173,8 +180,8 @@ class GraphRun:
             self._on_done(attempt.node)
             if attempt.node in self._missing:
                 self._unfetched.append(attempt)
-                if self._copies > 1 or len(self._unfetched) + self._fetching >= len(self._missing):
-                    self._changed.set()
+            if self._copies > 1 or len(self._unfetched) + self._fetching >= len(self._missing):
+                self._changed.set()
 
     def _fetch_finished(self, is_joint: bool) -> None:
         """A short graph asks for all its results at once. Otherwise each worker's come apart from the others'."""
@@ -206,7 +213,8 @@ class GraphRun:
         self._changed.set()
 
     def _cancel_rivals(self, winner: _Attempt) -> None:
-        for rival in [attempt for attempt in self._attempts[winner.node] if attempt is not winner]:
+        """One that has finished too may have readers, so it stays under watch."""
+        for rival in [attempt for attempt in self._attempts[winner.node] if not attempt.is_finished]:
             self._drop(rival)
 
     def _fail(self, error: BaseException) -> None:
@@ -239,7 +247,7 @@ class GraphRun:
                     attempt.is_fetched_alone = True  # Its batch may wait for a result on the worker in trouble.
                     self._fetching += 1
                     self._view.in_background(self._fetch([attempt]))
-        self._submit(self._new_attempts(kept, 0))
+        self._submit(self._new_attempts(self._missing, kept, 0))
 
     async def _own_health(self, attempts: list[_Attempt]) -> dict[_Attempt, Health]:
         """That of the workers which have each attempt or its result, or else of those that it is restricted to."""

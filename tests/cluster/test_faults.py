@@ -175,6 +175,32 @@ def test_redundancy_takes_the_first_result_and_duplicates_only_what_is_safe(clie
                 assert table.join(table, "k").count() == 6000 * 12
 
 
+@pytest.mark.parametrize("policy", [{"redundancy": 2}, {"replicas": 2}, {"standby": 1}], ids=str)
+@pytest.mark.parametrize("fault", ["suspend", "kill"])
+def test_a_reader_goes_on_without_the_worker_that_writes_its_rows(client, policy, fault):
+    with ThreadPoolExecutor() as pool, gd.connect(cluster=client, **policy) as db:
+        table = db.create_table("t", ROWS, partition=gd.Random(12))
+        address = db._session.executor.holders(12)[-1][0]
+        process = processes(client)[address]
+        try:
+            with once_sent(client, "read", address, getattr(process, fault)):
+                assert pool.submit(table.sort("n").limit(5).to_arrow).result(20).equals(ROWS[:5])
+        finally:
+            if fault == "suspend":
+                process.resume()
+
+
+def test_with_redundancy_each_stage_reads_the_first_results_of_the_last(loopback, tune):
+    tune(missed_heartbeats=10_000)  # So that only redundancy can help.
+    with ThreadPoolExecutor() as pool, own_cluster(loopback, 4) as four, gd.connect(cluster=four, redundancy=2) as db:
+        first_rows = db.create_table("t", ROWS, partition=gd.Random(12)).sort("n").limit(5)
+        (a, _), (_, d) = sorted({tuple(group) for group in db._session.executor.holders(12)})
+        first_rows.to_arrow()
+        process = processes(four)
+        with frozen(process[a]), frozen(process[d]):
+            assert pool.submit(first_rows.to_arrow).result(20).equals(ROWS[:5])
+
+
 def test_with_redundancy_a_change_waits_for_no_frozen_worker(client, tune):
     tune(missed_heartbeats=10_000)
     with gd.connect(cluster=client, redundancy=2) as db:
