@@ -28,7 +28,7 @@ def aggregated(plan: Node, keys: Sequence[str], trees: Mapping[str, exp.Expr]) -
     whole = _grouped(plan, keys, trees)
     if not any(tree.find(exp.Distinct) for tree in trees.values()):
         return whole
-    prefix = "#" * (1 + max(len(name) - len(name.lstrip("#")) for name in plan.schema.names))
+    prefix = plan.free_prefix
     holders = {name: exp.Paren(this=tree.copy()) for name, tree in trees.items()}
     if any(spelled_out(trees[name], plan.schema) != holder for name, holder in holders.items()):
         return whole
@@ -50,7 +50,7 @@ def aggregated(plan: Node, keys: Sequence[str], trees: Mapping[str, exp.Expr]) -
     ]
     row = reduce(lambda left, right: CrossJoin(left, right, "inner", None), parts)
     outputs = {name: bind(holder, row.schema, to_sql(trees[name])) for name, holder in holders.items()}
-    return Project(row, {**(Project.selecting(row, keys).outputs if keys else {}), **outputs})
+    return Project(row, row.references(keys) | outputs)
 
 
 def _grouped(plan: Node, keys: Sequence[str], trees: Mapping[str, exp.Expr]) -> Node:
@@ -70,8 +70,7 @@ def _distinct_argument(call: exp.Expr) -> exp.Expr | None:
 
 
 def _in_two(plan: Node, keys: Sequence[str], argument: Expression, calls: Mapping[str, exp.Expr], name: str) -> Node:
-    outputs = Project.selecting(plan, keys).outputs if keys else {}
-    rows = Project(plan, {**outputs, name: argument})
+    rows = Project(plan, {**plan.references(keys), name: argument})
     plain = {}
     for output, call in calls.items():
         plain[output] = (call.this if isinstance(call, exp.Filter) else call).copy()

@@ -68,9 +68,7 @@ class NumberedScan(Node):
 
 
 def numbered(scan: Scan) -> NumberedScan:
-    number, schema = "#row", scan.schema
-    while number in map(str.lower, schema.names):
-        number += "#"
+    number, schema = f"{scan.free_prefix}row", scan.schema
     columns = replace(schema, columns=(*schema.columns, Column(number, pa.int64())))
     return NumberedScan(columns, scan.catalog.store, scan.name, scan.table)
 
@@ -80,7 +78,7 @@ def shaped_as(rows: Node, table: Scan) -> Node:
     origin = rows.source.origin if isinstance(rows, Read) else "the data"
     if odd := sorted(set(rows.schema.names) ^ set(table.schema.names)):
         raise GeodistError(f"Only one of {origin} and the table {table.name!r} has the columns {', '.join(odd)}.")
-    values = {name: Reference(rows.schema[name]) for name in table.schema.names}
+    values = rows.references(table.schema.names)
     require_types(rows, values, table, is_sql=False)
     outputs = {name: _stored(rows, value, table.schema[name], table.name, origin) for name, value in values.items()}
     return Project(rows, outputs, table.schema.geometry)

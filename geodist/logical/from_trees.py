@@ -39,7 +39,7 @@ def dumped(plan: nodes.Node, trees: Mapping[Key, exp.Expr], column: str) -> tupl
         if outer and is_field and outer.name.lower() != "geom":
             raise GeodistError(f"ST_Dump gives only the geometry of each part, and no {outer.name!r}.")
         (outer if outer and is_field else call).replace(exp.column(column, quoted=True))
-    widened = nodes.Project(plan, {**nodes.Project.selecting(plan, plan.schema.names).outputs, column: wholes[0]})
+    widened = nodes.Project.adding(plan, {column: wholes[0]})
     return nodes.Explode(widened, column), {name: holder.this.pop() for name, holder in holders.items()}
 
 
@@ -61,7 +61,7 @@ def sorted_by(plan: nodes.Node, order: SortOrder) -> nodes.Node:
         keys[name] = down
     if not made:
         return nodes.Sort(plan, order)
-    rows = nodes.Project(plan, {**nodes.Project.selecting(plan, plan.schema.names).outputs, **made})
+    rows = nodes.Project.adding(plan, made)
     ordered = nodes.Sort(rows, SortOrder(tuple(keys), descending=tuple(keys.values())))
     return nodes.Project.selecting(ordered, plan.schema.names)
 

@@ -24,14 +24,13 @@ def matched(join: KeyJoin) -> Node:
     types = [None if _is_whole_and_double(*pair) else compared_type(*pair) for pair in pairs]
     if not any(kind is not None for kind in types):
         return join
-    helpers = [f"{'#' * max(map(len, (*left.names, *right.names)))} {place}" for place in range(len(pairs))]
-
-    def with_keys(side: Node, columns: Sequence[Column]) -> Node:
-        keys = (cast_to(Reference(c), c.type if kind is None else kind) for c, kind in zip(columns, types, strict=True))
-        return Project(side, _same(side) | dict(zip(helpers, keys, strict=True)))
-
-    ours, theirs = map(with_keys, (join.left, join.right), zip(*pairs, strict=True))
-    cast = KeyJoin(ours, theirs, join.how, join.strategy, tuple(helpers), tuple(helpers))
+    prefix = max(join.left.free_prefix, join.right.free_prefix)
+    helpers = tuple(f"{prefix} {place}" for place in range(len(pairs)))
+    ours, theirs = (
+        _with_keys(join.left, join.left_on, types, helpers),
+        _with_keys(join.right, join.right_on, types, helpers),
+    )
+    cast = KeyJoin(ours, theirs, join.how, join.strategy, helpers, helpers)
     renamed = {source: name for name, source in cast.right_columns.items()}
     sources = {name: name for name in left.names} | {name: renamed[s] for name, s in join.right_columns.items()}
     outputs: dict[str, Expression] = {name: Reference(cast.schema[source]) for name, source in sources.items()}
@@ -45,18 +44,19 @@ def matched(join: KeyJoin) -> Node:
 
 def looked_up(plan: Node, keys: Mapping[str, pa.Array]) -> Node:
     """By the table's own keys if it can be, and otherwise as a join."""
-    columns = [plan.schema[name] for name in keys]
-    pairs = list(map(_fitted, columns, keys.values()))
+    pairs = [_fitted(plan.schema[name], values) for name, values in keys.items()]
     if all(kind is None and has_own_keys(values) for kind, values in pairs):
         return Lookup(plan, tuple(keys), tuple(values for _, values in pairs))
-    helpers = tuple(f"{'#' * max(map(len, plan.schema.names))} {place}" for place in range(len(keys)))
-    casts = (
-        cast_to(Reference(c), c.type if kind is None else kind) for c, (kind, _) in zip(columns, pairs, strict=True)
-    )
+    helpers = tuple(f"{plan.free_prefix} {place}" for place in range(len(keys)))
     table = pa.table([values for _, values in pairs], list(helpers))
     wanted = Rows(Schema(tuple(Column(field.name, field.type) for field in table.schema), None), table)
-    rows = Project(plan, _same(plan) | dict(zip(helpers, casts, strict=True)))
+    rows = _with_keys(plan, list(keys), [kind for kind, _ in pairs], helpers)
     return Project.selecting(KeyJoin(rows, wanted, "semi", None, helpers, helpers), plan.schema.names)
+
+
+def _with_keys(plan: Node, names: Sequence[str], types: Sequence[pa.DataType | None], helpers: Sequence[str]) -> Node:
+    keys = zip(helpers, map(plan.references().__getitem__, names), types, strict=True)
+    return Project.adding(plan, {helper: key if kind is None else cast_to(key, kind) for helper, key, kind in keys})
 
 
 def _fitted(column: Column, values: pa.Array) -> tuple[pa.DataType | None, pa.Array]:
@@ -75,7 +75,3 @@ def _fitted(column: Column, values: pa.Array) -> tuple[pa.DataType | None, pa.Ar
 def _is_whole_and_double(*columns: Column) -> bool:
     """These are compared exactly, which differs only beyond 2^53, so that neither side has to leave its slots."""
     return any(c.type == pa.float64() for c in columns) and any(pa.types.is_integer(c.type) for c in columns)
-
-
-def _same(plan: Node) -> dict[str, Expression]:
-    return {column.name: Reference(column) for column in plan.schema.columns}

@@ -24,6 +24,10 @@ from geodist.storage.manifest import StoredTable
 MAX_DEPTH = 150
 
 
+class TooDeep(GeodistError):
+    """A plan has more steps above one another than planning can follow."""
+
+
 @dataclass(frozen=True, eq=False)
 class Node(ABC):
     schema: Schema = field(init=False, repr=False)
@@ -31,7 +35,7 @@ class Node(ABC):
     def __post_init__(self) -> None:
         object.__setattr__(self, "schema", self.derive_schema())
         if self.depth > MAX_DEPTH:
-            raise GeodistError(f"A query may be {MAX_DEPTH} steps deep. Store a part of it with db.create_table.")
+            raise TooDeep(f"A query may be {MAX_DEPTH} steps deep. Store a part of it with db.create_table.")
 
     def __deepcopy__(self, memo: object) -> "Node":
         return self
@@ -60,6 +64,15 @@ class Node(ABC):
     @cached_property
     def inputs(self) -> dict[str, "Node"]:
         return {f.name: value for f in fields(self) if isinstance(value := getattr(self, f.name), Node)}
+
+    def references(self, names: Iterable[str] | None = None) -> dict[str, Expression]:
+        """Outputs that pass on these columns, or all."""
+        return {name: Reference(self.schema[name]) for name in (self.schema.names if names is None else names)}
+
+    @property
+    def free_prefix(self) -> str:
+        """No column's name starts with it."""
+        return "#" * (1 + max(len(name) - len(name.lstrip("#")) for name in self.schema.names))
 
     def map_inputs(self, change: Callable[["Node"], "Node"]) -> "Node":
         changed: dict[str, Any] = {name: new for name, old in self.inputs.items() if (new := change(old)) is not old}
@@ -128,7 +141,11 @@ class Project(Node):
 
     @classmethod
     def selecting(cls, input: Node, names: Iterable[str]) -> "Project":
-        return cls(input, {column.name: Reference(column) for column in input.schema.select(names).columns})
+        return cls(input, input.references(input.schema.select(names).names))
+
+    @classmethod
+    def adding(cls, input: Node, added: Mapping[str, Expression], active: str | None = None) -> "Project":
+        return cls(input, {**input.references(), **added}, active)
 
     @classmethod
     def activating(cls, input: Node, geometry: str) -> "Project":
@@ -137,16 +154,14 @@ class Project(Node):
                 f"The column {geometry!r} holds {column.type}, not geometry. "
                 "Make geometry of it with ST_GeomFromText or ST_GeomFromWKB."
             )
-        return cls(input, {each.name: Reference(each) for each in input.schema.columns}, geometry)
+        return cls.adding(input, {}, geometry)
 
     @classmethod
     def using(cls, input: Node, geometry: str, step: Callable[[Node], Node]) -> Node:
         """A step that keeps the input's columns, with another geometry active for that step alone."""
         if input.schema.geometry == geometry:
             return step(input)
-        return cls(
-            step(cls.activating(input, geometry)), cls.selecting(input, input.schema.names).outputs, input.geometry
-        )
+        return cls(step(cls.activating(input, geometry)), input.references(), input.geometry)
 
     def derive_schema(self) -> Schema:
         _require_columns(self.input, (c for expression in self.outputs.values() for c in expression.columns()))

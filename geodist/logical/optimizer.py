@@ -1,8 +1,9 @@
 """Runs the rules. Python and SQL build the same logical nodes, so both get all of them."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
-from geodist.logical.nodes import Node
+from geodist.logical.nodes import Node, TooDeep
 from geodist.logical.rules.drop_sorts import drop_sorts
 from geodist.logical.rules.index_geometry import index_geometry
 from geodist.logical.rules.look_up_keys import look_up_keys
@@ -17,5 +18,12 @@ def optimize(plan: Node, order_matters: bool, needed: Iterable[str]) -> Node:
 
 
 def _rewritten(plan: Node, order_matters: bool = False) -> Node:
-    plan = push_down_filters(drop_sorts(plan, order_matters))
-    return share_expressions(order_joins(plan.transform(lambda node: look_up_keys(index_geometry(node)))))
+    plan = drop_sorts(plan, order_matters)
+    for rule in (push_down_filters, _use_indexes, order_joins, share_expressions):
+        with suppress(TooDeep):  # Rules add steps, and a plan that has no room for them runs without.
+            plan = rule(plan)
+    return plan
+
+
+def _use_indexes(plan: Node) -> Node:
+    return plan.transform(lambda node: look_up_keys(index_geometry(node)))

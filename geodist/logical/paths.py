@@ -26,16 +26,16 @@ def is_semi_join(node: Node) -> bool:
     return isinstance(node, Join) and node.how in ("semi", "anti")
 
 
-def _is_real_join(node: Node) -> bool:
-    """One with a constant is a filter that an index answers, and other filters need not precede it."""
-    return not (isinstance(node, PredicateJoin) and node.how == "semi" and isinstance(node.right, Rows))
+def is_with_constant(node: Node) -> bool:
+    """Such a join is a filter that an index answers, and slower filters should not precede it."""
+    return isinstance(node, PredicateJoin) and node.how == "semi" and isinstance(node.right, Rows)
 
 
 def path_below_joins(
     plan: Node,
     columns: Iterable[str],
     closed: Container[Node],
-    counts: Callable[[Node], bool] = _is_real_join,
+    counts: Callable[[Node], bool] = lambda join: not is_with_constant(join),
     may_rename: bool = True,
 ) -> Path:
     """It ends below the last join that `counts` and the projections that feed it. With no such join it has no steps."""

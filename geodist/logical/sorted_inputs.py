@@ -28,7 +28,7 @@ def in_input_order(plan: nodes.Node, trees: Mapping[str, exp.Expr]) -> tuple[nod
     """The plan with the columns that it is sorted by, and the trees with those in each call that names no order."""
     holders = {name: exp.Paren(this=tree.copy()) for name, tree in trees.items()}
     calls = [node for holder in holders.values() for node in holder.walk() if _lacks_order(node)]
-    if not calls or not _has_sort(plan) or not (found := _with_keys(plan, _free_name(plan))):
+    if not calls or not (found := _sort_keys(plan)):
         return plan, dict(trees)
     plan, keys = found
     for call in calls:
@@ -50,15 +50,14 @@ def in_input_order(plan: nodes.Node, trees: Mapping[str, exp.Expr]) -> tuple[nod
 
 
 def is_sorted(plan: nodes.Node) -> bool:
-    return _has_sort(plan) and _with_keys(plan, _free_name(plan)) is not None
+    return _sort_keys(plan) is not None
 
 
-def _has_sort(plan: nodes.Node) -> bool:
-    return any(isinstance(node, nodes.Sort) for node in plan.walk())
-
-
-def _free_name(plan: nodes.Node) -> str:
-    return "order".ljust(1 + max(len(name) for node in plan.walk() for name in node.schema.names), "#")
+def _sort_keys(plan: nodes.Node) -> tuple[nodes.Node, Keys] | None:
+    found = list(plan.walk())
+    if not any(isinstance(node, nodes.Sort) for node in found):
+        return None
+    return _with_keys(plan, "order".ljust(1 + max(len(name) for node in found for name in node.schema.names), "#"))
 
 
 def _lacks_order(node: exp.Expr) -> bool:
@@ -80,10 +79,9 @@ def _with_keys(plan: nodes.Node, prefix: str) -> tuple[nodes.Node, Keys] | None:
     """None if it has no order."""
     if isinstance(plan, nodes.Sort):
         names = {f"{prefix}{place}": key for place, key in enumerate(plan.order.keys)}
-        outputs = {column.name: Reference(column) for column in plan.schema.columns}
         added = {name: Reference(plan.schema[key]) for name, key in names.items()}
         # Below the sort, so that a limit still finds the sort as its input.
-        ordered = replace(plan, input=nodes.Project(plan.input, outputs | added, plan.schema.geometry))
+        ordered = replace(plan, input=nodes.Project.adding(plan.input, added))
         return ordered, dict(zip(names, plan.order.descending, strict=True))
     if isinstance(plan, Join):
         if plan.may_filter_left and (found := _with_keys(plan.left, prefix)):
@@ -94,6 +92,5 @@ def _with_keys(plan: nodes.Node, prefix: str) -> tuple[nodes.Node, Keys] | None:
         return None
     input, keys = found
     if isinstance(plan, nodes.Project):
-        added = {name: Reference(input.schema[name]) for name in keys}
-        return nodes.Project(input, {**plan.outputs, **added}, plan.schema.geometry), keys
+        return nodes.Project(input, {**plan.outputs, **input.references(keys)}, plan.schema.geometry), keys
     return replace(plan, input=input), keys

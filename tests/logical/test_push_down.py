@@ -76,6 +76,15 @@ def test_a_semi_join_reaches_its_own_table(db):
         assert ids(query) == [number for number in IDS if number % 7 in (3, 4)]
 
 
+def test_a_deep_plan_has_room_for_its_filters(db):
+    python = db["a"].join(db["good"], "id")
+    for number in range(100):
+        python = python.filter(f"id + 1 > {number}")
+    assert python.count() == 201
+    joins = " ".join(f"JOIN few t{i} ON t{i}.n + 1 = t{i - 1}.n + 1" for i in range(1, 55))
+    assert db.sql(f"FROM few t0 {joins} WHERE {' AND '.join(f't{i}.n > 3' for i in range(55))}").count() == 1
+
+
 def test_the_side_that_gets_nulls_is_filtered_after_the_join(db):
     joined = db["a"].join(db["good"].assign(n="id"), "id", how="left")
     assert ids(joined.filter("n + 1 IS NULL")) == list(range(300, 400))

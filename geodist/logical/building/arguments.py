@@ -8,7 +8,7 @@ from geodist.errors import GeodistError
 from geodist.expressions.binding.conditions import bind_condition
 from geodist.expressions.binding.scalars import bind
 from geodist.expressions.builder import Expr, lit
-from geodist.expressions.nodes import Expression, Reference
+from geodist.expressions.nodes import Expression
 from geodist.expressions.syntax import Params, conjuncts, parse
 from geodist.logical import nodes
 from geodist.logical.building.named_aggregates import named_aggregate
@@ -40,10 +40,7 @@ def computed(plan: nodes.Node, names: Sequence[str], given: Mapping[str, object]
     for value in given.values():
         if isinstance(value, list | tuple | range):
             raise _no_index(value)
-    part = "#part"
-    while part in plan.schema.names:
-        part += "#"
-    plan, trees = dumped(plan, {name: _tree(value) for name, value in given.items()}, part)
+    plan, trees = dumped(plan, {name: _tree(value) for name, value in given.items()}, f"{plan.free_prefix}part")
     return nodes.Project(plan, {**kept, **{name: bind(tree, plan.schema) for name, tree in trees.items()}})
 
 
@@ -58,7 +55,7 @@ def edits(scan: nodes.Scan, where: object, params: Params, given: Mapping[str, o
     rows = numbered(scan)
     matches = filtered(scan, where, params).map_inputs(lambda _: rows)
     values = assigned(scan, expressions(scan, given), scan)
-    return nodes.Project(matches, {rows.number: Reference(rows.schema[rows.number]), **values})
+    return nodes.Project(matches, rows.references([rows.number]) | values)
 
 
 def _no_index(values: object) -> GeodistError:

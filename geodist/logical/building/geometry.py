@@ -65,7 +65,7 @@ def dissolved(plan: nodes.Node, keys: Sequence[str], aggfunc: Aggfunc, dropna: b
     rows = "#rows"  # With no keys, an aggregate has a row even for no input.
     result = grouped(plan, keys, {geometry: _union(geometry, "dissolve"), **trees, rows: parse("count(*)", None)})
     result = result if keys else filtered(result, col(rows) > 0, None)
-    return nodes.Project(result, _same(result, (*keys, geometry, *trees)), geometry)
+    return nodes.Project(result, result.references((*keys, geometry, *trees)), geometry)
 
 
 def _names(functions: object) -> str | Sequence[str]:
@@ -93,9 +93,5 @@ def _union(geometry: str, what: str) -> exp.Expr:
     return tree
 
 
-def _same(plan: nodes.Node, names: Sequence[str]) -> dict[str, Expression]:
-    return {name: Reference(plan.schema[name]) for name in names}
-
-
 def _replacing(plan: nodes.Node, names: Sequence[str], geometry: Expression) -> nodes.Node:
-    return nodes.Project(plan, _same(plan, names) | {plan.geometry: geometry})
+    return nodes.Project(plan, plan.references(names) | {plan.geometry: geometry})

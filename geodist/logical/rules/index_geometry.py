@@ -31,11 +31,10 @@ def index_geometry(node: Node) -> Node:
     if isinstance(shape, Reference):
         rows = Project.using(node.input, shape.result.name, indexed)
     else:
-        schema = node.schema
-        name, outputs = "#" * (1 + max(map(len, schema.names))), Project.selecting(node, schema.names).outputs
+        schema, name = node.schema, f"{node.free_prefix}shape"
         cast = shape.inputs["0"] if isinstance(shape, Geodesic) else None
         kind = CastToGeography if isinstance(cast, Reference) and cast.result.name == schema.geometry else Project
-        rows = Project(indexed(kind(node.input, {**outputs, name: shape}, name)), outputs, schema.geometry)
+        rows = Project(indexed(kind.adding(node.input, {name: shape}, name)), node.references(), schema.geometry)
     return rows if is_exact else replace(node, input=rows)
 
 

@@ -3,14 +3,13 @@
 Join(Join(roads, buildings), one_district)  ->  Join(Join(roads, one_district), buildings)
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from geodist.expressions.nodes import Reference
 from geodist.logical.estimates import Size, estimate, joined_size
 from geodist.logical.join_nodes import KeyJoin
-from geodist.logical.nodes import MAX_DEPTH, Node, Project
+from geodist.logical.nodes import Node, Project
 from geodist.logical.spatial_nodes import PredicateJoin
 
 _WORTH_A_CHANGE = 0.5  # Estimates are rough, and the written order may suit how the tables are partitioned.
@@ -59,7 +58,7 @@ def order_joins(node: Node) -> Node:
     if _can_move(node) and any(_can_move(_below_picks(input)) for input in node.inputs.values()):
         graph = _JoinGraph()
         columns = graph.add(node)
-        if graph.is_tree and len(graph.tables) <= _MOST_TABLES and node.depth < MAX_DEPTH // 2:
+        if graph.is_tree and len(graph.tables) <= _MOST_TABLES:
             sizes = list(map(estimate, graph.tables))
             best, written = _ordered(graph.edges, sizes, True), _ordered(graph.edges, sizes, False)
             if best[1] < _WORTH_A_CHANGE * written[1]:
@@ -127,12 +126,8 @@ def _rebuilt(tables: list[Node], sizes: list[Size], edges: list[_Edge]) -> Node:
             joined = KeyJoin(right, left, "inner", None, *on[::-1])  # Only the left side keeps its partitioning.
         else:
             joined = KeyJoin(left, right, "inner", None, *on)
-        plans = _replaced(plans, (left, right), joined)
+        plans = {number: joined if plan in (left, right) else plan for number, plan in plans.items()}
     return plans[0]
-
-
-def _replaced(plans: Mapping[int, Node], old: tuple[Node, Node], new: Node) -> dict[int, Node]:
-    return {number: new if plan in old else plan for number, plan in plans.items()}
 
 
 def _with_active(plan: Node, geometry: str) -> Node:

@@ -11,7 +11,7 @@ from geodist.expressions.binding.conditions import lenient
 from geodist.logical.estimates import estimate
 from geodist.logical.join_nodes import Join, KeyJoin, Union
 from geodist.logical.nodes import BoxFilter, Filter, Group, Lookup, Node, Project, RowFilter
-from geodist.logical.paths import is_semi_join, passes, path_below_joins
+from geodist.logical.paths import is_semi_join, is_with_constant, passes, path_below_joins
 from geodist.logical.spatial_nodes import PredicateJoin
 
 _LEAST_SHARE = 0.25  # A semi join stays above joins that are estimated to keep less of its table than this.
@@ -36,15 +36,14 @@ def push_down_filters(plan: Node, spares_shared: bool = False) -> Node:
 def sink(node: Node, closed: Container[Node] = ()) -> Node:
     if not isinstance(node, RowFilter) or (below := node.input) in closed:
         return node
-    path = path_below_joins(below, node.reads, closed)
-    if path.steps and not isinstance(node, Filter):
-        return path.rebuilt(sink(_moved(node, path.end, path.names), closed))
-    if path.steps and isinstance(node, Filter) and not (condition := node.condition).has_lenient_copy:
-        early = condition if condition.may_precede_joins else lenient(condition)
-        rows = path.rebuilt(sink(Filter(path.end, early.renamed(path.names)), closed))
-        return rows if early is condition else Filter(rows, replace(condition, has_lenient_copy=True))
-
     is_harmless = not isinstance(node, Filter) or node.condition.cannot_fail
+    path = path_below_joins(below, node.reads, closed, lambda join: is_harmless or not is_with_constant(join))
+    if path.steps and (not isinstance(node, Filter) or node.condition.may_precede_joins):
+        return path.rebuilt(sink(_moved(node, path.end, path.names), closed))
+    if path.steps and isinstance(node, Filter) and not node.condition.has_lenient_copy:
+        rows = path.rebuilt(sink(Filter(path.end, lenient(node.condition).renamed(path.names)), closed))
+        return Filter(rows, replace(node.condition, has_lenient_copy=True))
+
     names: Mapping[str, str] = {name: name for name in node.reads}
     match below:
         case Filter():
@@ -57,10 +56,6 @@ def sink(node: Node, closed: Container[Node] = ()) -> Node:
             may_pass = is_harmless and bool(keys) and node.reads <= keys and isinstance(node, Filter | Lookup)
         case Union():
             may_pass = below.left.schema == below.right.schema
-        case Join():
-            if is_harmless and is_semi_join(below):
-                return replace(below, left=sink(_moved(node, below.left, names), closed))
-            may_pass = False
         case _:
             may_pass = passes(below) and not isinstance(below, RowFilter)
     return below.map_inputs(lambda input: sink(_moved(node, input, names), closed)) if may_pass else node

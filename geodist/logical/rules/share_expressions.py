@@ -10,17 +10,14 @@ from dataclasses import replace
 
 from geodist.expressions.calls import Call
 from geodist.expressions.nodes import Computed, Expression, Reference, Sql
-from geodist.logical.nodes import MAX_DEPTH, Node, Project
+from geodist.logical.nodes import Node, Project
 from geodist.logical.structure import structure_of
 
 
 def share_expressions(plan: Node) -> Node:
-    room = MAX_DEPTH - plan.depth
-
     def shared(node: Node) -> Node:
-        nonlocal room
-        while room > 0 and type(node) is Project and (hoisted := _hoisted(node)):
-            node, room = hoisted, room - 1
+        while type(node) is Project and (hoisted := _hoisted(node)):
+            node = hoisted
         return node
 
     return plan.transform(shared)
@@ -40,8 +37,7 @@ def _hoisted(node: Project) -> Project | None:
     }
     if not innermost:
         return None
-    prefix = "#" * (1 + max(len(name) - len(name.lstrip("#")) for name in node.input.schema.names))
-    names: dict[Hashable, str] = {key: f"{prefix}{number}" for number, key in enumerate(innermost, 1)}
+    names: dict[Hashable, str] = {key: f"{node.input.free_prefix}{number}" for number, key in enumerate(innermost, 1)}
 
     def rewritten(expression: Expression) -> Expression:
         if not isinstance(expression, Computed):
@@ -50,8 +46,7 @@ def _hoisted(node: Project) -> Project | None:
             return Reference(replace(expression.result, name=name))
         return replace(expression, inputs={alias: rewritten(each) for alias, each in expression.inputs.items()})
 
-    kept = Project.selecting(node.input, node.input.schema.names).outputs
-    below = Project(node.input, {**kept, **{names[key]: call for key, call in innermost.items()}})
+    below = Project.adding(node.input, {names[key]: call for key, call in innermost.items()})
     return Project(below, {name: rewritten(each) for name, each in node.outputs.items()}, node.schema.geometry)
 
 

@@ -5,6 +5,7 @@ Join(Group(rows), Group(rows))  ->  Join(shared, shared), where shared is Shared
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
 
 from geodist.logical import nodes
 from geodist.logical.join_nodes import Join, KeyJoin, Union
@@ -33,7 +34,8 @@ def share_subplans(plan: Node, needed: Iterable[str], optimize: Callable[[Node],
     if len(inputs) == len(set(inputs)):
         return plan
 
-    plan = push_down_filters(plan, spares_shared=True)
+    with suppress(nodes.TooDeep):
+        plan = push_down_filters(plan, spares_shared=True)
     readers_first = sorted(plan.walk(), key=lambda node: -node.depth)
     shared = _worth_sharing(readers_first)
     used: dict[Node, set[str]] = defaultdict(set, {plan: set(needed)})
@@ -63,9 +65,12 @@ def _worth_sharing(readers_first: list[Node]) -> set[Node]:
     narrowing: dict[Node, list[set[str]]] = defaultdict(list, {readers_first[0]: [set()]})
     for node in readers_first:
         own = [names | _narrowing(node) for names in narrowing[node]]
-        may_share = len(own) > 1 and node in costly and not isinstance(_below_row_steps(node), nodes.Sort)
+        base, by = _below_row_steps(node, narrowing[node]) if len(own) > 1 else (node, [])
+        if isinstance(base, nodes.Group):
+            by = [names & {key.name for key in base.grouping.keys} for names in by]
         # To push such filters into each of a few uses is cheaper than to compute the whole.
-        if may_share and (len(own) > _MOST_NARROWED_USES or not all(_is_narrowed(node, n) for n in narrowing[node])):
+        is_narrowed = isinstance(base, Join | nodes.Group) and len(by) <= _MOST_NARROWED_USES and all(by)
+        if len(own) > 1 and node in costly and not is_narrowed and not isinstance(base, nodes.Sort):
             shared.add(node)
             own = [_narrowing(node)]
         for input in node.inputs.values():
@@ -80,18 +85,10 @@ def _passed(node: Node, names: set[str]) -> set[str]:
     return names if isinstance(node, nodes.RowFilter) else set()
 
 
-def _is_narrowed(node: Node, names: set[str]) -> bool:
+def _below_row_steps(node: Node, uses: list[set[str]]) -> tuple[Node, list[set[str]]]:
     while isinstance(node, nodes.Project | nodes.RowFilter):
-        node, names = node.input, _passed(node, names)
-    if isinstance(node, nodes.Group):
-        return any(key.name in names for key in node.grouping.keys)
-    return bool(names) and isinstance(node, Join)
-
-
-def _below_row_steps(node: Node) -> Node:
-    while isinstance(node, nodes.Project | nodes.RowFilter):
-        node = node.input
-    return node
+        node, uses = node.input, [_passed(node, names) for names in uses]
+    return node, uses
 
 
 def _narrowing(node: Node) -> set[str]:

@@ -9,8 +9,9 @@ from sqlglot import exp
 
 from geodist.expressions.binding.conditions import cannot_fail
 from geodist.expressions.syntax import arguments_of
-from geodist.logical.nodes import Node, NumberedRows
+from geodist.logical.nodes import MAX_DEPTH, Node, NumberedRows
 from geodist.logical.paths import Path, path_below_joins
+from geodist.logical.rules.push_down_filters import sink
 from geodist.sql.planning.spatial_joins import near_constant
 from geodist.sql.planning.steps import filtered, same_columns, simplified
 from geodist.sql.query import Names, Query, Subquery, column, has_subquery, names_in, subquery_number
@@ -55,7 +56,7 @@ class Planner:
                 # Those on one table are one filter, which is one pass, and whose constraints can add up to a look-up.
                 harmless[tuple(path_below_joins(start, names_in(condition), ()).steps)].append(condition)
         for group in harmless.values():
-            plan = filtered(plan, exp.and_(*group) if len(group) > 1 else group[0])
+            plan = self._filtered(plan, exp.and_(*group) if len(group) > 1 else group[0])
         if sum(map(has_subquery, others)) > _MOST_IN_A_ROW:
             for stage in _stages(others):
                 rows = self.numbered(plan)
@@ -66,7 +67,7 @@ class Planner:
                 path = self._path(plan, condition)
                 plan = self._replaced(path, self.unnest.condition(self, path.end, condition))
             else:
-                plan = filtered(plan, condition)
+                plan = self._filtered(plan, condition)
         return plan
 
     def prepare(self, plan: Node, trees: Sequence[exp.Expr]) -> tuple[Node, list[exp.Expr]]:
@@ -99,6 +100,11 @@ class Planner:
         subquery = self.subqueries[number]
         operands = node.expressions[: len(node.expressions) - len(subquery.query.outer)]
         return subquery, [operand.unnest() for operand in operands]
+
+    def _filtered(self, plan: Node, condition: exp.Expr) -> Node:
+        """Above very many joins there is no room for all filters to wait for the optimizer."""
+        plan = filtered(plan, condition)
+        return sink(plan, self.tables) if plan.depth > MAX_DEPTH // 3 else plan
 
     def _path(self, plan: Node, condition: exp.Expr) -> Path:
         """A condition that becomes several steps is built where the optimizer would move a filter."""

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from sqlglot import exp
 
 from geodist.errors import GeodistError
-from geodist.expressions.nodes import Reference
 from geodist.logical.from_trees import dumped, dumps_in, sorted_by
 from geodist.logical.nodes import Limit, Node, Offset
 from geodist.partitioning.keyed import SortOrder
@@ -52,7 +51,7 @@ def plan_outputs(planner: Planner, plan: Node, query: Query, per: Sequence[str])
         plan = plan if stop is None else Limit(plan, stop)
         plan = Offset(plan, query.offset) if query.offset else plan
     outputs = {item.name: bound(item.tree, plan) for item in query.items}
-    return projected(plan, {name: Reference(plan.schema[name]) for name in per} | outputs)
+    return projected(plan, plan.references(per) | outputs)
 
 
 def _with_windows(planner: Planner, plan: Node, query: Query, per: Sequence[str]) -> tuple[Node, Query]:

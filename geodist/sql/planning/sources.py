@@ -24,7 +24,7 @@ def plan_select(planner: Planner, query: Query) -> Node:
     """A query that is read several times is one node, under a projection that keeps later steps from merging in."""
     if query not in planner.planned:
         plan = finish(planner, plan_source(planner, query.source, query.where), query, ())
-        planner.planned[query] = Project.selecting(plan, plan.schema.names) if query.is_repeated else plan
+        planner.planned[query] = Project.adding(plan, {}) if query.is_repeated else plan
     return planner.planned[query]
 
 
@@ -39,12 +39,17 @@ def plan_source(planner: Planner, source: Source, conditions: Sequence[exp.Expr]
     planner.steps += 1
     if planner.steps > MAX_STEPS:
         raise GeodistError("The statement has too many subqueries. Store a part of it with db.create_table.")
+    return _filtered(planner, source, conditions, [], set())
+
+
+def _filtered(
+    planner: Planner, source: Source, own: Sequence[exp.Expr], offered: Sequence[exp.Expr], used: set[exp.Expr]
+) -> Node:
     if isinstance(source, Inner):
         _require_own(source.conditions, source.names)
-        source, conditions = replace(source, conditions=[]), [*source.conditions, *conditions]
-    used = set[exp.Expr]()
-    plan = _joined(planner, source, conditions, used)
-    return planner.restrict(plan, [condition for condition in conditions if condition not in used])
+        source, own = replace(source, conditions=[]), [*source.conditions, *own]
+    plan = _joined(planner, source, [*own, *offered], used)
+    return planner.restrict(plan, [condition for condition in own if condition not in used])
 
 
 def _joined(planner: Planner, source: Source, offered: Sequence[exp.Expr], used: set[exp.Expr]) -> Node:
@@ -53,20 +58,12 @@ def _joined(planner: Planner, source: Source, offered: Sequence[exp.Expr], used:
     def side(part: Source, conditions: Sequence[exp.Expr], may_get_nulls: bool = False) -> Node:
         # The rows among which ST_KNN searches are filtered only after it.
         is_searched = part.names & _searched([c for c in conditions if not reads_only(c, part.names)])
-        return _joined(planner, part, [] if may_get_nulls or is_searched else offered, used)
+        return _filtered(planner, part, [], [] if may_get_nulls or is_searched else offered, used)
 
     match source:
-        case Inner(conditions=[]):
-            if len(source.sources) > MAX_TABLES:
-                raise GeodistError(
-                    f"One FROM clause may join {MAX_TABLES} tables. Store a part of it with db.create_table."
-                )
+        case Inner():
             offered = [condition for condition in offered if reads_only(condition, source.names)]
             return _inner(planner, [side(part, offered) for part in source.sources], offered, used)
-        case Inner():
-            _require_own(source.conditions, source.names)
-            plan = _joined(planner, replace(source, conditions=[]), [*source.conditions, *offered], used)
-            return planner.restrict(plan, [condition for condition in source.conditions if condition not in used])
         case Joined(how=how, conditions=on):
             _require_own(on, source.left.names | source.right.names)
             left = side(source.left, on, how in ("right", "outer"))
@@ -87,6 +84,8 @@ def _joined(planner: Planner, source: Source, offered: Sequence[exp.Expr], used:
 
 
 def _inner(planner: Planner, parts: list[Node], conditions: list[exp.Expr], used: set[exp.Expr]) -> Node:
+    if len(parts) > MAX_TABLES:
+        raise GeodistError(f"One FROM clause may join {MAX_TABLES} tables. Store a part of it with db.create_table.")
     while len(parts) > 1:
         conditions = [condition for condition in conditions if condition not in used]
         left, right = _next_pair(parts, conditions)

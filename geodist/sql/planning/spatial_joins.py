@@ -171,9 +171,7 @@ def _activated(plan: Node, tree: exp.Expr, other_crs: Crs, predicate: str, names
         expression = unchecked(expression)
     name = names.fresh("shape")
     if isinstance(expression, Geodesic) and isinstance(source := expression.inputs["0"], Reference):
-        plan = adding(plan, {}, source.result.name)
-        outputs = {column.name: Reference(column) for column in plan.schema.columns}
-        return CastToGeography(plan, {**outputs, name: expression}, name)
+        return CastToGeography.adding(adding(plan, {}, source.result.name), {name: expression}, name)
     return _placed(plan, expression, other_crs, name)
 
 

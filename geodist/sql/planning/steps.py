@@ -81,16 +81,16 @@ def projected(plan: Node, outputs: Mapping[str, Expression], active: str | None 
 
 
 def keeping(plan: Node, names: Iterable[str]) -> Node:
-    return projected(plan, {column.name: Reference(column) for column in plan.schema.keeping(set(names)).columns})
+    return projected(plan, plan.references(plan.schema.keeping(set(names)).names))
 
 
 def same_columns(plan: Node, model: Node) -> Node:
     """Those of the model, with the same active geometry."""
-    return projected(plan, {name: Reference(plan.schema[name]) for name in model.schema.names}, model.schema.geometry)
+    return projected(plan, plan.references(model.schema.names), model.schema.geometry)
 
 
 def adding(plan: Node, added: Mapping[str, Expression], active: str | None = None) -> Node:
-    return projected(plan, {**{column.name: Reference(column) for column in plan.schema.columns}, **added}, active)
+    return projected(plan, {**plan.references(), **added}, active)
 
 
 def as_columns(plan: Node, trees: Sequence[exp.Expr], names: Names) -> tuple[Node, list[str]]:
