@@ -27,6 +27,7 @@ from geodist.physical.exchanges import repartition
 from geodist.physical.few_rows import plan_rows, plan_single
 from geodist.physical.joins.cross import plan_cross_join
 from geodist.physical.joins.hash import plan_hash_join
+from geodist.physical.joins.inputs import with_common_keys
 from geodist.physical.joins.spatial import plan_spatial_join
 from geodist.physical.numbering import Planned, plan_with_numbers, with_numbers
 from geodist.physical.ordering import plan_limit, plan_offset, plan_sample
@@ -107,9 +108,9 @@ async def plan_node(node: nodes.Node, needed: frozenset[str], planner: Planner) 
         case join_nodes.CrossJoin():
             return await plan_cross_join(node, needed, planner)
         case join_nodes.KeyJoin():
-            return await plan_hash_join(node, needed, planner)
+            return with_common_keys(await plan_hash_join(node, needed, planner), node, needed)
         case join_nodes.SpatialJoin():
-            return await plan_spatial_join(node, needed, planner)
+            return with_common_keys(await plan_spatial_join(node, needed, planner), node, needed)
     raise AssertionError(node)
 
 

@@ -1,7 +1,9 @@
-"""Queries near the limit of depth, whose tasks have to be pickled."""
+"""Queries near the limit of depth."""
 
 import pyarrow as pa
 import pytest
+import shapely
+from geometries import frame
 from relations import rows_of
 
 import geodist as gd
@@ -22,3 +24,10 @@ def test_long_chains_on_worker_processes(client, kind):
         for _ in range(count):
             table = step(db, table)
         assert sorted(rows_of(table)) == [(1, 4), (2, 5), (3, 6)]
+
+
+def test_a_long_chain_of_spatial_joins_is_analyzed(db):
+    table = points = db.create_table("t", frame(shapely.points([(0, 0), (5, 5)])))
+    for _ in range(148):
+        table = table.sjoin_nearest(points.select("geometry"))
+    assert "Total: 2 rows" in table.explain(analyze=True)

@@ -11,7 +11,7 @@ from geodist.operators.joins.side import JoinSide
 from geodist.operators.shuffle.exchange import ReadExchange
 from geodist.partitioning.keyed import Hash, KeyPartitioning
 from geodist.physical.exchanges import broadcast, routed
-from geodist.physical.joins.inputs import REPARTITION_PASSES, JoinInput, left_first, plan_inputs, with_common_keys
+from geodist.physical.joins.inputs import REPARTITION_PASSES, JoinInput, left_first, plan_inputs
 from geodist.physical.plan import Partition, PhysicalPlan, by_slot, chained, one_partition
 from geodist.physical.planning import Planner, together
 from geodist.settings import settings
@@ -54,8 +54,7 @@ async def plan_hash_join(join: KeyJoin, needed: frozenset[str], planner: Planner
     kept = inputs[0].partitioning if stays and isinstance(inputs[0].partitioning, KeyPartitioning) else None
     keys = ", ".join(a if a == b else f"{a} = {b}" for a, b in zip(join.left_on, join.right_on, strict=True))
     description = f"Hash join {join.how} on {keys}: {how}"
-    plan = PhysicalPlan(partitions, large.plan.slots, kept, False, description, inputs + first_round)
-    return with_common_keys(plan, join, needed)
+    return PhysicalPlan(partitions, large.plan.slots, kept, False, description, inputs + first_round)
 
 
 def _by_size(left: JoinInput, right: JoinInput, planner: Planner) -> list[JoinInput]:

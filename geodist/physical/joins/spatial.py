@@ -22,7 +22,7 @@ from geodist.operators.joins.overlay import JoinLargestOverlap, KeepDimensions, 
 from geodist.operators.joins.side import Unpaired
 from geodist.operators.joins.spatial import JoinPartitions, PartitionPair
 from geodist.physical.exchanges import materialize
-from geodist.physical.joins.inputs import JoinInput, left_first, plan_inputs, with_common_keys
+from geodist.physical.joins.inputs import JoinInput, left_first, plan_inputs
 from geodist.physical.joins.pairing import (
     Arrangement,
     Pairings,
@@ -40,15 +40,16 @@ from geodist.physical.planning import Planner, Planning, count_rows, together
 _TOUCHING = Distance(0.0, False)
 
 
-async def plan_spatial_join(join: SpatialJoin, needed: frozenset[str], planner: Planner) -> PhysicalPlan:
+def plan_spatial_join(join: SpatialJoin, needed: frozenset[str], planner: Planner) -> Planning[PhysicalPlan]:
+    """It is no coroutine itself, since the deepest plans have no room on the stack for one more at each step."""
     match join:
         case NearestJoin():
-            plan = await _nearest(join, needed, planner)
+            return _nearest(join, needed, planner)
         case Overlay():
-            plan = await _overlay(join, needed, planner)
+            return _overlay(join, needed, planner)
         case PredicateJoin():
-            plan = await _by_predicate(join, needed, planner)
-    return with_common_keys(plan, join, needed)
+            return _by_predicate(join, needed, planner)
+    raise AssertionError(join)
 
 
 def _inputs(
