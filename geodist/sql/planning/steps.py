@@ -34,7 +34,7 @@ def simplified(tree: exp.Expr, schema: Schema) -> exp.Expr:
                     return source
         return None
 
-    return rewritten(tree, plain)
+    return rewritten(tree, plain) if tree.find(exp.Anonymous) else tree.unnest()
 
 
 def bound(tree: exp.Expr, plan: Node) -> Expression:

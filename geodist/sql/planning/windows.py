@@ -46,7 +46,7 @@ def _keys(window: exp.Expr) -> list[exp.Expr]:
 
 def _bound(window: exp.Expr, keys: list[str], plan: Node, prefix: str) -> Sql:
     scope, text = Bindings(plan.schema, prefix=prefix), to_sql(window)
-    window = simplified(window, plan.schema)
+    window = simplified(window, plan.schema).copy()
     window.set("partition_by", [column(key) for key in keys])
     sql = to_sql(scope.rewrite(window))
     [described] = engine.describe(
