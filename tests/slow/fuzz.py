@@ -1,7 +1,9 @@
 """Fuzzes geodist's own parsers with atheris, from inputs that it generates. It is no part of the suite.
 
 pip install atheris
-python tests/slow/fuzz.py wkb -max_total_time=60  # or shapefile, csv, geojson, thrift; libFuzzer's options follow
+PYTHONPATH=tests/support python tests/slow/fuzz.py wkb -max_total_time=60
+
+The other parsers are shapefile, csv, geojson and thrift. The options after the name are libFuzzer's.
 """
 
 import os

@@ -31,7 +31,7 @@ def run(*command, check=True):
 def test_three_hosts(tmp_path):
     assert Path(SSHD).exists(), "Install OpenSSH's server, or name its sshd in SSHD."
     apart = ["unshare", "--map-root-user", "--net", "--mount-proc", "--pid", "--fork", "--kill-child"]
-    environment = os.environ | {"PYTHONPATH": str(REPOSITORY)}
+    environment = os.environ | {"PYTHONPATH": f"{REPOSITORY}:{REPOSITORY}/tests/support"}
     subprocess.run([*apart, sys.executable, __file__, tmp_path], env=environment, check=True, timeout=900)
 
 

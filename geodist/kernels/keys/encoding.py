@@ -1,4 +1,4 @@
-"""Keys as byte strings that are equal, and ordered, as their values are. docs/storage-format.md defines them."""
+"""Keys as bytes that are equal, and ordered, as their values are. docs/internals/storage-format.md defines them."""
 
 from typing import Annotated, NamedTuple
 
