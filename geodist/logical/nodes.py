@@ -49,6 +49,11 @@ class Node(ABC):
         """How many parts its unions put together. A union of a part with itself doubles them in one step."""
         return max((node.branches for node in self.inputs.values()), default=1)
 
+    @cached_property
+    def rewrites(self) -> "dict[tuple[bool, tuple[str, ...]], Node | None]":
+        """What the optimizer has made of this plan, by whether order matters and by the needed columns."""
+        return {}
+
     @abstractmethod
     def derive_schema(self) -> Schema: ...
 

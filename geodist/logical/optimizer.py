@@ -14,7 +14,12 @@ from geodist.logical.rules.share_subplans import share_subplans
 
 
 def optimize(plan: Node, order_matters: bool, needed: Iterable[str]) -> Node:
-    return _rewritten(share_subplans(plan, needed, _rewritten), order_matters)
+    """A statement or table that is run again keeps its nodes until its data changes, and so is rewritten once."""
+    use = order_matters, tuple(needed)
+    if use not in plan.rewrites:
+        rewritten = _rewritten(share_subplans(plan, use[1], _rewritten), order_matters)
+        plan.rewrites[use] = None if rewritten is plan else rewritten  # A cycle would keep the plan's data alive.
+    return plan.rewrites[use] or plan
 
 
 def _rewritten(plan: Node, order_matters: bool = False) -> Node:
