@@ -176,10 +176,18 @@ def test_stored_bytes_are_indexed_once(db, monkeypatch, srid):
     points = shapely.set_srid(shapely.points(np.arange(40), 0), 4326)
     table = db.create_table("t", pa.table({"bytes": shapely.to_wkb(points, include_srid=srid)}))
     near = table.filter("ST_Within(ST_GeomFromWKB(bytes), ST_MakeEnvelope(0.5, -1, 9.5, 1))")
+    rows = []
+
+    def noting(function):
+        return lambda column, *more: rows.append(len(column)) or function(column, *more)
+
+    monkeypatch.setattr(blocks, "build_index", noting(blocks.build_index))
+    monkeypatch.setattr(wkb, "survey", noting(wkb.survey))
     assert near.count() == 9
-    monkeypatch.setattr(blocks, "build_index", None)
-    monkeypatch.setattr(wkb, "survey", None)
+    assert max(rows) > 1
+    rows.clear()
     assert near.count() == 9
+    assert set(rows) <= {1}  # The envelope alone.
 
 
 def test_a_guard_keeps_rows_from_a_call(db):
