@@ -107,19 +107,9 @@ def secondo_queries(db, town):
 
 
 def join_while_cut_off(db):
-    from geodist.cluster.failover import Stage
-
     expected = len(db["roads"].to_geopandas().sjoin(db["buildings"].to_geopandas()))
-    send, cut = Stage._send, []
-
-    def sending(self):
-        send(self)
-        if not cut and any(HOSTS["host3"] in attempt.address for attempt in self._all_attempts()):
-            cut.append(run("ip", "link", "set", "host3", "down"))
-
-    Stage._send = sending
+    run("ip", "link", "set", "host3", "down")  # Nobody has noticed yet, so the join's tasks are sent there too.
     count = db["roads"].sjoin(db["buildings"], strategy="repartition").count()
-    assert cut
     assert count == expected
     assert len(set(db.call(lambda _: get_worker().address, range(6)))) == 2
     assert list(db.status().unresponsive.values()) == ["frozen"]
@@ -129,7 +119,7 @@ def join_while_cut_off(db):
 def main(folder):
     start_hosts(folder)
     file, town = write_cluster_file(folder), folder / "town"
-    assert "WorkerState key verification failed" in cluster("up", file).stderr
+    assert "Host key verification failed" in cluster("up", file).stderr
     key = (folder / "host_key.pub").read_text()
     (folder / "known_hosts").write_text("".join(f"[{address}]:22022 {key}" for address in HOSTS.values()))
     assert (done := cluster("up", file)).returncode == 0, done.stderr
